@@ -10,7 +10,7 @@ import numpy as np
 
 from ripplekg.calibration.sweep import true_rows
 from ripplekg.inference.labels import Labels
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 
 
 def scored_truth(found: Array, labels: Labels, hops: int) -> Array:

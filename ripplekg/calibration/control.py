@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 
 ALARM_HORIZON = 10_000  # labelled cascades
 

@@ -9,7 +9,7 @@ from ripplekg.calibration.ltt import learn_then_test
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.forecast.timeline import is_occurrence
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.jit import kernel
 from ripplekg.times import FOREVER, parse_duration
@@ -68,7 +68,7 @@ def forecast_labels(graph: Graph, seqs: Array, horizon: int) -> list[frozenset[s
     A label is known once the log holds an event dated after the recurrence, which may go on till
     then, or after the horizon.
     """
-    rows = graph.views(seqs, np.zeros(len(seqs), np.int64))["rows"] - 1
+    rows = graph.rows_of(seqs)
     latest = int(graph.history["time"][rows.min(initial=graph.row_count) :].max(initial=-FOREVER))
     labels: list[frozenset[str] | None] = [
         frozenset() if time + horizon < latest else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.calibration.pvalues import hoeffding_bentkus, labels_needed
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 
 
 class Verdict(NamedTuple):

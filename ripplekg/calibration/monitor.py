@@ -13,7 +13,7 @@ from ripplekg.calibration.forecast import forecast_labels
 from ripplekg.calibration.truth import Truth
 from ripplekg.messages import UpdateSet
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import NONE
+from ripplekg.storage.arrays import NONE
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.replica import Replica
 

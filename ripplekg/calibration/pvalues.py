@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 
 
 def hoeffding_bentkus(loss_sums: Array, count: int, alpha: float) -> Array:

@@ -8,7 +8,7 @@ from ripplekg.calibration.pvalues import hoeffding_bentkus, labels_needed
 from ripplekg.inference.changes import ChangeSet, changes_of, locate
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 
 _LEVELS = np.array([0.999, 0.998, 0.995, 0.99, 0.98, 0.97, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5])
 

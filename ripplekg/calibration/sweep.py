@@ -8,7 +8,7 @@ from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels, copies_for
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 
 _EVENTS_AT_ONCE = 4096
 

@@ -10,7 +10,7 @@ from ripplekg.inference.labels import Labels
 from ripplekg.inference.model import Calibration, Tradeoff
 from ripplekg.messages import Guarantee
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 
 
 def grid_of(size: int) -> Array:

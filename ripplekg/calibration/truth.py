@@ -11,7 +11,7 @@ from ripplekg.inference.scene import Batch
 from ripplekg.messages import Change, Feedback
 from ripplekg.progress import warn
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OPS
 from ripplekg.storage.replica import Replica
 

@@ -11,7 +11,7 @@ from ripplekg.inference.engine import Engine, Hop
 from ripplekg.inference.neighbourhood import newest_neighbours, possible_changes
 from ripplekg.inference.proposer import CANDIDATE, UNLIMITED
 from ripplekg.inference.scene import Batch, Scene
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 
 _NEIGHBOURS_A_HOP, _MOST_NODES_A_HOP = 6, 64
 

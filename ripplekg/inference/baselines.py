@@ -15,7 +15,7 @@ from ripplekg.inference.runtime import Session
 from ripplekg.inference.scene import Batch, Scene
 from ripplekg.inference.text import TOKENIZER_FILE, EventTexts
 from ripplekg.settings import Context
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import OPS, Graph
 
 CARD_FILE, NETWORK_FILE = "baseline.json", "baseline.onnx"

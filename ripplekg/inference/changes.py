@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.index import IN, OUT, TRIPLE
 from ripplekg.storage.jit import inner, kernel
 

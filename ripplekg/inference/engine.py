@@ -10,7 +10,7 @@ from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.proposer import CANDIDATE, UNLIMITED, propose
 from ripplekg.inference.scene import Batch, Scene
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 
 # With the event itself, an update set must fit in Kafka's default record of a million bytes.

@@ -6,8 +6,17 @@ import numpy as np
 
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.scene import Scene
-from ripplekg.storage.chains import NONE, Array, length_of
-from ripplekg.storage.index import IN, OUT, Record, find_fact, newest_edge, state_row
+from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.storage.index import (
+    IN,
+    OUT,
+    edge_at,
+    edges_by,
+    find_fact,
+    row_before,
+    state_in,
+    state_row,
+)
 from ripplekg.storage.jit import inner, kernel
 from ripplekg.times import DAY, FOREVER
 
@@ -16,6 +25,7 @@ FEATURE_COUNT = _OF_MATCH + 4 * _OF_FACT + 3 * _OF_SIBLINGS
 PRIOR = 0  # the column that holds the pattern's confidence, as a logit
 
 _SIBLINGS_READ = 24
+_LOG_COUNTS = np.log1p(np.arange(256))
 
 
 @kernel
@@ -57,8 +67,13 @@ def _describe_surroundings(scene: Scene, trigger: Record, one: Record, out: Arra
 
 
 @inner
+def _log_count(count: int) -> float:
+    return float(_LOG_COUNTS[count]) if count < len(_LOG_COUNTS) else math.log1p(count)
+
+
+@inner
 def _log_days(span: int) -> float:
-    return math.log1p(max(span, 0) / DAY)
+    return math.log1p(span / DAY) if span > 0 else 0.0
 
 
 @inner
@@ -67,13 +82,12 @@ def _describe_fact(
 ) -> int:
     """Returns when the fact last started or ended; now, if it has no past."""
     row = state_row(scene.graph, view, find_fact(scene.graph, subject, relation, object))
-    if row == NONE or scene.graph.history[row]["last"] == -FOREVER:
+    since, last, adds = (0, -FOREVER, 0) if row == NONE else state_in(scene.graph, row)
+    if last == -FOREVER:
         return int(view["time"])
-    state = scene.graph.history[row]
-    out[0], out[1] = 1, math.log1p(state["adds"])
-    out[2] = _log_days(view["time"] - state["since"])
-    out[3] = _log_days(view["time"] - state["last"])
-    return int(state["since"])
+    out[0], out[1] = 1, _log_count(adds)
+    out[2], out[3] = _log_days(view["time"] - since), _log_days(view["time"] - last)
+    return since
 
 
 @inner
@@ -82,15 +96,14 @@ def _describe_siblings(
 ) -> None:
     """An entity's newest facts of one relation: how they fared, and where `since` falls in them."""
     graph, now = scene.graph, view["time"]
-    edge = newest_edge(graph, view, entity, relation, direction)
-    out[0] = math.log1p(length_of(graph.edge_links, edge))
+    first, end = edges_by(graph, view, entity, relation, direction)
+    out[0] = _log_count(end - first)
     older = alike = newer = started_now = ended = ended_now = 0
     next_start, last_end, lived = now, -FOREVER, 0.0
-    for _ in range(_SIBLINGS_READ):
-        if edge == NONE:
-            break
-        row = state_row(graph, view, edge >> 1)
-        start, edge = graph.history[row]["since"], graph.edge_links[edge]["previous"]
+    for place in range(end - 1, max(first, end - _SIBLINGS_READ) - 1, -1):
+        fact = edge_at(graph, place) >> 1
+        row = row_before(graph, fact, view["rows"])
+        start = state_in(graph, row)[0]
         if graph.history[row]["live"]:
             older += start < since
             alike += start == since
@@ -102,11 +115,11 @@ def _describe_siblings(
             ended += 1
             ended_now += start >= now
             last_end = max(last_end, start)
-            before = graph.fact_links[row]["previous"]
+            before = row_before(graph, fact, row)
             if before != NONE and graph.history[before]["live"]:
-                lived += _log_days(start - graph.history[before]["since"])
+                lived += _log_days(start - state_in(graph, before)[0])
     for place, count in enumerate((older, alike, newer, started_now, ended, ended_now)):
-        out[1 + place] = math.log1p(count)
+        out[1 + place] = _log_count(count)
     out[7] = ended / (1 + ended + older + alike + newer)
     out[8] = _log_days(now - next_start)
     if ended:

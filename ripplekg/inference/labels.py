@@ -12,7 +12,7 @@ from ripplekg.inference.proposer import UNLIMITED
 from ripplekg.inference.rules import RulePack
 from ripplekg.inference.scene import Batch
 from ripplekg.messages import Change, Feedback
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OP_CODES, Graph
 
 UNKNOWN_HOP = 0

@@ -13,8 +13,8 @@ from ripplekg.inference.patterns import (
     Book,
 )
 from ripplekg.inference.scene import START, Scene, holds, may_change, step_along
-from ripplekg.storage.chains import NONE, Array
-from ripplekg.storage.index import IN, OUT, Record
+from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.storage.index import IN, OUT
 from ripplekg.storage.jit import inner, kernel
 
 

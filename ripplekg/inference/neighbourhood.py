@@ -3,8 +3,8 @@
 import numpy as np
 
 from ripplekg.inference.scene import Scene, holds, may_change
-from ripplekg.storage.chains import NONE, Array
-from ripplekg.storage.index import ADD, OUT, far_end, first_in_pair, newest_edge_of_entity
+from ripplekg.storage.arrays import NONE, Array
+from ripplekg.storage.index import ADD, OUT, edge_at, far_end, first_in_pair, newest_edges
 from ripplekg.storage.jit import kernel
 
 _LOOKS_A_NEIGHBOUR = 4  # bounds the search among facts that have ended
@@ -15,16 +15,16 @@ def newest_neighbours(scene: Scene, event: int, entities: Array, count: int) -> 
     """[entities, count, 3]: the far end, relation and direction of live facts; NONE pads."""
     found = np.full((len(entities), count, 3), NONE, np.int64)
     for place, entity in enumerate(entities):
-        edge, filled = newest_edge_of_entity(scene.graph, scene.views[event], entity), 0
-        for _ in range(_LOOKS_A_NEIGHBOUR * count):
-            if edge == NONE or filled == count:
+        filled = 0
+        for at in newest_edges(scene.graph, scene.views[event], entity, _LOOKS_A_NEIGHBOUR * count):
+            if filled == count:
                 break
+            edge = edge_at(scene.graph, at)
             fact = scene.graph.facts[edge >> 1]
             if holds(scene, event, fact["subject"], fact["relation"], fact["object"]):
                 one = found[place, filled]
                 one[0], one[1], one[2] = far_end(scene.graph, edge), fact["relation"], edge & 1
                 filled += 1
-            edge = scene.graph.entity_links[edge]["previous"]
     return found
 
 

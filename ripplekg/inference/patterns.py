@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ripplekg.messages import Op
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import OP_CODES, Vocabulary
 from ripplekg.storage.index import IN, OUT
 from ripplekg.storage.jit import inner

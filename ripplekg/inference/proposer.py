@@ -6,8 +6,8 @@ from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.matcher import Walk, begin, new_walk, next_match, relation_of
 from ripplekg.inference.patterns import ABSENT, MAX_ATOMS, MAX_VARIABLES, Book, group_of
 from ripplekg.inference.scene import Scene
-from ripplekg.storage.chains import NONE, Array
-from ripplekg.storage.index import OUT, Record
+from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.storage.index import OUT
 from ripplekg.storage.jit import inner, kernel
 
 UNLIMITED = 2**40

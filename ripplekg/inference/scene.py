@@ -6,12 +6,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ripplekg.inference.changes import CHANGE, ChangeSet, chain_of, find_change, first_at
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
-from ripplekg.storage.index import ADD, DELETE, OUT, Index, far_end, find_fact, is_live, newest_edge
+from ripplekg.storage.index import (
+    ADD,
+    DELETE,
+    OUT,
+    Index,
+    edge_at,
+    edges_by,
+    far_end,
+    find_fact,
+    is_live,
+)
 from ripplekg.storage.jit import inner
 
-# A cursor is START, then -3 - place while in the overlay, then an edge, then NONE.
+# A cursor is START, then -3 - place while in the overlay, then NONE at the end. In between, it is
+# how many of the graph's edges are left << 32 | the place of the oldest.
 START = -2
 
 
@@ -33,9 +44,9 @@ class Batch(NamedTuple):
 
     @classmethod
     def at(cls, graph: Graph, seqs: Array, texts: Sequence[str | None] | None = None) -> Self:
-        views = graph.views(seqs, np.zeros(len(seqs), np.int64))
-        rows = graph.history[views["rows"] - 1]
-        views["time"] = rows["time"]
+        places = graph.rows_of(seqs)
+        rows = graph.history[places]
+        views = graph.views_after(places, rows["time"])
         facts = graph.index.facts[rows["fact"]]
         events = np.zeros(len(seqs), CHANGE)
         events["event"], events["op"], events["score"] = np.arange(len(seqs)), rows["op"], 1
@@ -88,12 +99,15 @@ def step_along(
         if place < overlay.bounds[event + 1] and overlay.edges[place]["chain"] == chain:
             edge = overlay.edges[place]
             return (edge["other"] if edge["op"] == ADD else NONE), -4 - place
-        cursor = newest_edge(scene.graph, view, entity, relation, direction)
-        if cursor == NONE:
+        first, end = edges_by(scene.graph, view, entity, relation, direction)
+        if first == end:
             return NONE, NONE
-    other = far_end(scene.graph, cursor)
+        cursor = (end - first) << 32 | first
+    cursor -= 1 << 32
+    number = edge_at(scene.graph, (cursor & 0xFFFFFFFF) + (cursor >> 32))
+    other = far_end(scene.graph, number)
     subject, object = (entity, other) if direction == OUT else (other, entity)
     laid_over = find_change(overlay, event, subject, relation, object) != NONE
-    if laid_over or not is_live(scene.graph, view, scene.lifetimes, cursor >> 1):
+    if laid_over or not is_live(scene.graph, view, scene.lifetimes, number >> 1):
         other = NONE
-    return other, scene.graph.edge_links[cursor]["previous"]
+    return other, cursor if cursor >> 32 else NONE

@@ -13,7 +13,7 @@ from ripplekg.inference.patterns import Book
 from ripplekg.inference.scene import Batch, Scene
 from ripplekg.inference.taus import TausScorer
 from ripplekg.inference.titer_scorer import SCORER_FOLDER, TiterScorer
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 
 ENTRY_POINTS = "ripplekg.scorers"

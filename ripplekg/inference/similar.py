@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.index import Index, degree, similar_entities
 from ripplekg.storage.jit import kernel
 

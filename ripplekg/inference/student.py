@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from ripplekg.inference.runtime import Session
 from ripplekg.inference.scene import Batch
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OPS, Graph
 
 CARD_FILE, STUDENT_TOKENIZER_FILE = "student.json", "student.tokenizer.json"

@@ -7,9 +7,10 @@ import numpy as np
 
 from ripplekg.inference.patterns import MAX_ATOMS
 from ripplekg.inference.scene import Scene, holds
-from ripplekg.storage.chains import HEAD, NONE, Array, chain_key, head_of, replace_head
-from ripplekg.storage.index import degree, newest_edge_of_entity
+from ripplekg.storage.arrays import Array
+from ripplekg.storage.index import degree, edge_at, newest_edges
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.lists import HEAD, head_of, list_key
 
 # A node's roles: subject or object of the trigger, subject or object of a candidate. Then degree.
 NODE_FEATURE_COUNT = 5
@@ -48,10 +49,7 @@ def build_subgraphs(
         np.empty((most_edges, 3), np.int64),
         np.empty((len(candidates), 2), np.int64),
     )
-    slots = 4
-    while slots < 2 * most_nodes:
-        slots *= 2
-    known, counts = np.zeros(slots, HEAD), np.zeros(2, np.int64)
+    known, counts = np.zeros(most_nodes + 1, HEAD), np.zeros(2, np.int64)
 
     for owner, trigger in enumerate(triggers):
         for role, entity in enumerate((trigger["subject"], trigger["object"])):
@@ -90,14 +88,18 @@ def _new_node(graphs: Subgraphs, known: Array, counts: Array, owner: int, entity
     node = int(counts[0])
     counts[0] += 1
     graphs.node_entity[node], graphs.node_trigger[node] = entity, owner
-    replace_head(known, chain_key(1, owner, entity), node)
+    key = list_key(1, owner, entity)
+    head = head_of(known, key)
+    head["key"], head["start"] = key, node
     return node
 
 
 @inner
 def _node(graphs: Subgraphs, known: Array, counts: Array, owner: int, entity: int) -> int:
-    node = head_of(known, chain_key(1, owner, entity))
-    return node if node != NONE else _new_node(graphs, known, counts, owner, entity)
+    head = head_of(known, list_key(1, owner, entity))
+    if head["key"]:
+        return int(np.int64(head["start"]))
+    return _new_node(graphs, known, counts, owner, entity)
 
 
 @inner
@@ -123,11 +125,7 @@ def _add_context(
     entity: int,
 ) -> None:
     """Those of an entity's newest facts that are live."""
-    edge = newest_edge_of_entity(scene.graph, scene.views[event], entity)
-    for _ in range(_CONTEXT_FACTS):
-        if edge == NONE:
-            break
-        fact = scene.graph.facts[edge >> 1]
+    for place in newest_edges(scene.graph, scene.views[event], entity, _CONTEXT_FACTS):
+        fact = scene.graph.facts[edge_at(scene.graph, place) >> 1]
         if holds(scene, event, fact["subject"], fact["relation"], fact["object"]):
             _join(graphs, known, counts, owner, fact["subject"], fact["relation"], fact["object"])
-        edge = scene.graph.entity_links[edge]["previous"]

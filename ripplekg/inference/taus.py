@@ -17,7 +17,7 @@ from ripplekg.inference.similar import similar_to
 from ripplekg.inference.subgraph import SPECIAL_EDGES, build_subgraphs
 from ripplekg.inference.text import EventTexts
 from ripplekg.settings import Context, Fusion, Settings
-from ripplekg.storage.chains import NONE, Array, with_room
+from ripplekg.storage.arrays import NONE, Array, with_room
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.index import IN, OUT
 from ripplekg.times import DAY

@@ -11,7 +11,7 @@ from ripplekg.inference.scene import Batch
 from ripplekg.inference.student import STUDENT_FILES, Student, describe_events
 from ripplekg.messages import Op
 from ripplekg.settings import Context
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OPS, Graph
 
 ENCODER_FILE, TOKENIZER_FILE = "text.onnx", "tokenizer.json"

@@ -9,7 +9,7 @@ from scipy.special import expit
 from ripplekg.inference.forecast.forecaster import FULL_BEAM, Forecaster
 from ripplekg.inference.forecast.timeline import QUERY
 from ripplekg.inference.scene import Batch, Scene
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 
 SCORER_FOLDER, SCALING_FILE = "scorer", "scaling.json"

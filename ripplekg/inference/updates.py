@@ -10,7 +10,7 @@ import numpy as np
 from ripplekg.inference.engine import UPDATE_BYTES, Hop
 from ripplekg.inference.patterns import MAX_ATOMS
 from ripplekg.messages import ForecastObject, Reason, Update, UpdateSet, encoder
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OPS, Graph
 
 _FORECAST_BYTES = 50_000

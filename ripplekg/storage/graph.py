@@ -8,20 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ripplekg.errors import RippleError
 from ripplekg.messages import Op, encoder
-from ripplekg.storage.chains import HEAD, LINK, Array, rehash, table_for, with_room
+from ripplekg.storage.arrays import NONE, Array, table_for, with_room
 from ripplekg.storage.index import (
     ASSERTION,
+    ENTRY,
     FACT,
     HISTORY,
-    VIEW,
+    LISTS_AN_ASSERTION,
+    REPEAT,
     WITHDRAW,
     Index,
     append,
     enter_pairs,
-    fill_views,
+    rows_until,
+    views_of,
 )
 from ripplekg.storage.ledger import Ledger, Strings
+from ripplekg.storage.lists import USED, entries_for, heads_for, no_lists
 from ripplekg.times import FOREVER
 
 OPS: tuple[Op, Op] = ("add", "delete")
@@ -30,7 +35,7 @@ OP_CODES = {name: code for code, name in enumerate(OPS)}
 MANY = 256  # from so many rows on, it pays to handle names as Arrow arrays
 
 _CHUNK = 16_384
-_CHAINS_PER_ASSERTION = 5
+_MOST_SEQS, _MOST_ENTRIES = 2**31 - 1, 2**32  # what the index's fields can count
 
 _naming = threading.Lock()  # a model may be loaded, and add its relations, while the graph grows
 
@@ -89,11 +94,6 @@ class Assertions(NamedTuple):
     event: Sequence[bool] | Array | bool = True
 
 
-def _sizes(rows: int, facts: int) -> dict[str, int]:
-    by_row = dict.fromkeys(("history", "fact_links", "relation_links"), rows)
-    return by_row | {"facts": facts, "edge_links": 2 * facts, "entity_links": 2 * facts}
-
-
 class Graph:
     """Entity numbers follow from the log alone, so only `extend` may add to `entities`.
 
@@ -105,10 +105,9 @@ class Graph:
         self.relations = Vocabulary()
         self.row_count = 0
         self.fact_count = 0
-        self._chain_count = 0
         self.withdrawals: list[tuple[int, int]] = []  # each one's row, and the seq that it undoes
-        rest = (np.zeros(16, kind) for kind in (FACT, HISTORY, LINK, LINK, LINK, LINK))
-        self.index = Index(np.zeros(16, HEAD), table_for(0), *rest)
+        rest = (np.zeros(16, kind) for kind in (FACT, HISTORY, REPEAT))
+        self.index = Index(*no_lists(ENTRY), table_for(0), *rest)
 
     def extend(self, assertions: Assertions) -> None:
         rows = np.empty(len(assertions.seq), ASSERTION)
@@ -122,10 +121,13 @@ class Graph:
             self.withdrawals.append((self.row_count + place, int(rows["withdraws"][place])))
         for start in range(0, len(rows), _CHUNK):
             chunk = rows[start : start + _CHUNK]
-            self._reserve(len(chunk))
-            self.fact_count, new_chains = append(self.index, self.row_count, self.fact_count, chunk)
+            self.make_room(len(chunk))
+            heads = heads_for(self.index.heads, self.index.space, LISTS_AN_ASSERTION * len(chunk))
+            self.index = self.index._replace(heads=heads)
+            self.fact_count = append(self.index, self.row_count, self.fact_count, chunk)
             self.row_count += len(chunk)
-            self._chain_count += new_chains
+            if chunk[-1]["seq"] > _MOST_SEQS or self.index.space[USED] > _MOST_ENTRIES:
+                raise RippleError(f"the graph is full, at {self.row_count:,} assertions")
 
     @property
     def history(self) -> Array:
@@ -136,12 +138,22 @@ class Graph:
         entities = self.entities.names
         return entities[subject], self.relations.names[relation], entities[object]
 
+    def rows_of(self, seqs: Array) -> Array:
+        """The last history row at or before each seq."""
+        return rows_until(self.history, np.ascontiguousarray(seqs, np.int64)) - 1
+
     def views(self, seqs: Array, times: Array) -> Array:
         """The graph as it stood just after each seq, with ages counted up to each time."""
-        views = np.empty(len(seqs), VIEW)
-        views["time"] = times
-        fill_views(self.history, np.ascontiguousarray(seqs, np.int64), views)
-        return views
+        return self.views_after(self.rows_of(seqs), times)
+
+    def views_after(self, rows: Array, times: Array) -> Array:
+        """Likewise, just after each history row."""
+        return views_of(self.history, rows.astype(np.int64) + 1, np.array(times, np.int64))
+
+    def last_asserted(self, rows: Array) -> Array:
+        """For rows of `history`, the latest time at which each one's fact had been asserted."""
+        repeated = self.index.repeats["last"][rows["repeat"]]
+        return np.where(rows["repeat"] == NONE, rows["time"], repeated)
 
     def lifetimes(self, by_name: Mapping[str, int]) -> Array:
         """Each relation's lifetime, by number. The name `*` stands for all that are not named."""
@@ -153,26 +165,23 @@ class Graph:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the room that is not used."""
-        sizes = _sizes(self.row_count + 1, self.fact_count + 1)
+        sizes = self._sizes(1) | {"entries": int(self.index.space[USED])}
         used = {name: getattr(self.index, name)[:size] for name, size in sizes.items()}
         return vars(self) | {"index": self.index._replace(**used)}
 
-    def make_room(self, rows: int, facts: int) -> None:
-        """For this many in all. Room that is not used takes no memory."""
-        if rows <= len(self.index.history) and 2 * facts <= len(self.index.edge_links):
-            return
+    def make_room(self, more: int) -> None:
+        """For so many more assertions. Room that is not used takes no memory."""
         # One at a time, so that only one is ever held twice.
-        for name, size in _sizes(rows, facts).items():
-            self.index = self.index._replace(**{name: with_room(getattr(self.index, name), size)})
-
-    def _reserve(self, count: int) -> None:
-        self.make_room(self.row_count + count, self.fact_count + count)
-        slots = (self._chain_count + _CHAINS_PER_ASSERTION * count) * 10 // 7 + 1
-        if slots > len(self.index.heads):
-            heads = np.zeros(1 << slots.bit_length(), HEAD)
-            rehash(self.index.heads, heads)
-            self.index = self.index._replace(heads=heads)
-        pairs = table_for(self.fact_count + count, self.index.pairs)
+        for name, size in self._sizes(more).items():
+            if size > len(array := getattr(self.index, name)):
+                self.index = self.index._replace(**{name: with_room(array, size)})
+        total = LISTS_AN_ASSERTION * (self.row_count + more)
+        entries = entries_for(self.index.entries, self.index.space, total)
+        pairs = table_for(self.fact_count + more, self.index.pairs)
         if pairs is not self.index.pairs:
             enter_pairs(pairs, self.index.facts[: self.fact_count])
-            self.index = self.index._replace(pairs=pairs)
+        self.index = self.index._replace(entries=entries, pairs=pairs)
+
+    def _sizes(self, more: int) -> dict[str, int]:
+        rows, facts = self.row_count + more, self.fact_count
+        return {"history": rows, "facts": facts + more, "repeats": rows - facts}

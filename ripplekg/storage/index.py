@@ -5,30 +5,21 @@ its fact; facts are numbered in the order of their first assertion. The graph as
 a prefix of both arrays, and a VIEW names the two lengths.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.chains import (
-    NONE,
-    Array,
-    chain_key,
-    head_of,
-    length_of,
-    link,
-    prefetch,
-    replace_head,
-    scattered,
-    seek,
-)
+from ripplekg.storage.arrays import NONE, Array, Record, prefetch, scattered
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.lists import head_of, list_key, prefetch_head, push, span_below
 from ripplekg.times import FOREVER
-
-Record = Any  # one row of a structured array
 
 ADD, DELETE, WITHDRAW = 0, 1, 2
 OUT, IN = 0, 1  # an edge is a fact seen from one end, numbered 2 * fact + direction
-_EDGES, _ENTITY, _RELATION = 1, 2, 3
+# Lists of edges: by entity, relation and direction, and by entity. Lists of history rows: those
+# that add, by relation, which is the similar-entity index; and all of a fact's but the latest.
+_EDGES, _ENTITY, _RELATION, _PAST = 1, 2, 3, 4
+LISTS_AN_ASSERTION = 5  # at most
 _AHEAD = 4  # assertions
 
 TRIPLE = [("subject", "i4"), ("relation", "i4"), ("object", "i4")]
@@ -39,13 +30,10 @@ ASSERTION = np.dtype(
 )
 HISTORY = np.dtype(
     [
-        ("seq", "i8"),
         ("time", "i8"),
-        ("since", "i8"),  # when the fact last started or ended
-        ("last", "i8"),  # the latest time at which it was asserted
+        ("seq", "i4"),
         ("fact", "i4"),
-        ("adds", "i4"),
-        ("fact_count", "i4"),
+        ("repeat", "i4"),  # a place in `repeats`, or NONE in a fact's first row
         ("op", "i1"),
         ("event", "?"),  # made by an event, not by feedback
         ("live", "?"),
@@ -53,18 +41,21 @@ HISTORY = np.dtype(
     ],
     align=True,
 )
+# When the fact last started or ended, the latest time at which it was asserted, and how often it
+# was added. A first row needs none, since it says all three itself.
+REPEAT = np.dtype([("since", "i8"), ("last", "i8"), ("adds", "i4")])
+ENTRY = np.dtype([("number", "i4")])
 VIEW = np.dtype([("rows", "i8"), ("facts", "i8"), ("time", "i8")])
 
 
 class Index(NamedTuple):
     heads: Array
+    entries: Array
+    space: Array
     pairs: Array  # a hash table of the newest fact from each subject to each object
     facts: Array
     history: Array
-    fact_links: Array  # history rows, by fact
-    relation_links: Array  # history rows that add, by relation: the similar-entity index
-    edge_links: Array  # edges, by entity, relation and direction
-    entity_links: Array  # edges, by entity
+    repeats: Array
 
 
 @inner
@@ -106,11 +97,30 @@ def find_fact(index: Index, subject: int, relation: int, object: int) -> int:
 
 
 @inner
+def row_before(index: Index, fact: int, rows: int) -> int:
+    """A fact's last among the first `rows` of history, or NONE."""
+    if index.facts[fact]["latest"] < rows:
+        return int(index.facts[fact]["latest"])
+    start, end = span_below(index.heads, index.entries, list_key(_PAST, fact, 0), rows)
+    return int(index.entries[end - 1]["number"]) if end > start else NONE
+
+
+@inner
 def state_row(index: Index, view: Record, fact: int) -> int:
     """The history row that holds a fact's state in this view, or NONE if it is not yet known."""
     if fact == NONE or fact >= view["facts"]:
         return NONE
-    return seek(index.fact_links, index.facts[fact]["latest"], view["rows"])
+    return row_before(index, fact, view["rows"])
+
+
+@inner
+def state_in(index: Index, row: int) -> tuple[int, int, int]:
+    """The fields of REPEAT, for any row."""
+    own = index.history[row]
+    if own["repeat"] == NONE:
+        return own["time"], own["time"], int(own["op"] == ADD)
+    state = index.repeats[own["repeat"]]
+    return state["since"], state["last"], int(state["adds"])
 
 
 @inner
@@ -118,22 +128,35 @@ def is_live(index: Index, view: Record, lifetimes: Array, fact: int) -> bool:
     row = state_row(index, view, fact)
     if row == NONE or not index.history[row]["live"]:
         return False
-    age = view["time"] - index.history[row]["last"]
-    return bool(age < lifetimes[index.facts[fact]["relation"]])
+    lifetime = lifetimes[index.facts[fact]["relation"]]
+    return bool(lifetime == FOREVER or view["time"] - state_in(index, row)[1] < lifetime)
 
 
 @inner
-def newest_edge(index: Index, view: Record, entity: int, relation: int, direction: int) -> int:
-    """The head of a chain in `edge_links`. Its facts may be live or ended."""
-    head = head_of(index.heads, chain_key(_EDGES, entity, 2 * relation + direction))
-    return seek(index.edge_links, head, 2 * view["facts"])
+def _edges_key(entity: int, relation: int, direction: int) -> int:
+    return list_key(_EDGES, entity, 2 * relation + direction)
 
 
 @inner
-def newest_edge_of_entity(index: Index, view: Record, entity: int) -> int:
-    """The head of a chain in `entity_links`. Its facts may be live or ended."""
-    head = head_of(index.heads, chain_key(_ENTITY, entity, 0))
-    return seek(index.entity_links, head, 2 * view["facts"])
+def edges_by(
+    index: Index, view: Record, entity: int, relation: int, direction: int
+) -> tuple[int, int]:
+    """Places for `edge_at`, from the oldest to after the newest. Facts may be live or ended."""
+    key = _edges_key(entity, relation, direction)
+    return span_below(index.heads, index.entries, key, 2 * view["facts"])
+
+
+@inner
+def newest_edges(index: Index, view: Record, entity: int, most: int) -> range:
+    """Places for `edge_at` of an entity's edges by any relation, newest first, live or ended."""
+    key = list_key(_ENTITY, entity, 0)
+    start, end = span_below(index.heads, index.entries, key, 2 * view["facts"])
+    return range(end - 1, max(start, end - most) - 1, -1)
+
+
+@inner
+def edge_at(index: Index, place: int) -> int:
+    return int(index.entries[place]["number"])
 
 
 @inner
@@ -145,7 +168,7 @@ def far_end(index: Index, edge: int) -> int:
 @inner
 def degree(index: Index, view: Record, entity: int) -> int:
     """How many distinct facts have named this entity so far."""
-    return length_of(index.entity_links, newest_edge_of_entity(index, view, entity))
+    return len(newest_edges(index, view, entity, FOREVER))
 
 
 @inner
@@ -156,138 +179,128 @@ def similar_entities(
 
     Reads the first `rows` of history, newest first, and returns how many it found.
     """
-    head = head_of(index.heads, chain_key(_RELATION, relation, 0))
-    row = seek(index.relation_links, head, rows)
-    found = 0
-    while row != NONE and found < len(entities):
-        entities[found] = far_end(index, 2 * index.history[row]["fact"] + 1 - direction)
-        times[found] = index.history[row]["time"]
-        found += 1
-        row = index.relation_links[row]["previous"]
+    start, end = span_below(index.heads, index.entries, list_key(_RELATION, relation, 0), rows)
+    found = min(end - start, len(entities))
+    for place in range(found):
+        row = index.history[index.entries[end - 1 - place]["number"]]
+        entities[place], times[place] = far_end(index, 2 * row["fact"] + 1 - direction), row["time"]
     return found
 
 
 @inner
-def _push(index: Index, links: Array, key: int, node: int) -> int:
-    """Put a node at the head of a chain. Returns 1 if that began a new chain, else 0."""
-    previous = replace_head(index.heads, key, node)
-    link(links, node, previous)
-    return int(previous == NONE)
+def _push(index: Index, key: int, number: int) -> None:
+    push(index.heads, index.entries, index.space, key, number)
 
 
 @inner
-def _insert_fact(index: Index, number: int, subject: int, relation: int, object: int) -> int:
+def _insert_fact(index: Index, number: int, subject: int, relation: int, object: int) -> None:
     fact = index.facts[number]
     fact["subject"], fact["relation"], fact["object"] = subject, relation, object
-    fact["latest"] = NONE
     slot = _pair_slot(index.pairs, index.facts, subject, object)
     fact["next_in_pair"], index.pairs[slot] = index.pairs[slot], number
-    new_chains = 0
     for direction in range(2):
         entity, edge = subject if direction == OUT else object, 2 * number + direction
-        key = chain_key(_EDGES, entity, 2 * relation + direction)
-        new_chains += _push(index, index.edge_links, key, edge)
-        new_chains += _push(index, index.entity_links, chain_key(_ENTITY, entity, 0), edge)
-    return new_chains
+        _push(index, _edges_key(entity, relation, direction), edge)
+        _push(index, list_key(_ENTITY, entity, 0), edge)
 
 
 @inner
-def _advance(state: Record, op: int, time: int) -> None:
+def _advance(row: Record, state: Record, op: int, time: int) -> None:
     """Event time decides whether a fact is live; of equal times, the later assertion wins."""
     state["adds"] += op == ADD
     if time >= state["last"]:
-        if state["live"] != (op == ADD) or state["last"] == -FOREVER:
+        if row["live"] != (op == ADD) or state["last"] == -FOREVER:
             state["since"] = time
-        state["live"], state["last"] = op == ADD, time
+        row["live"], state["last"] = op == ADD, time
 
 
 @inner
-def _clear(state: Record) -> None:
-    state["live"], state["adds"] = False, 0
-    state["since"] = state["last"] = -FOREVER
-
-
-@kernel
-def _withdraw(index: Index, row: int, seq: int) -> None:
-    earlier = np.empty(length_of(index.fact_links, row) - 1, np.int64)
-    node = row
-    for place in range(len(earlier) - 1, -1, -1):
-        node = earlier[place] = index.fact_links[node]["previous"]
-    _clear(index.history[row])
-    for past_row in earlier:
-        past = index.history[past_row]
-        past["withdrawn"] |= past["seq"] == seq
+def _repeat(index: Index, row: Record, withdraws: int) -> None:
+    """Work out the state in which a later assertion leaves its fact."""
+    state, key = index.repeats[row["repeat"]], list_key(_PAST, row["fact"], 0)
+    previous = index.facts[row["fact"]]["latest"]
+    first, last = push(index.heads, index.entries, index.space, key, previous)
+    if row["op"] != WITHDRAW:
+        row["live"] = index.history[previous]["live"]
+        state["since"], state["last"], state["adds"] = state_in(index, previous)
+        _advance(row, state, row["op"], row["time"])
+        return
+    row["live"], state["since"], state["last"], state["adds"] = False, -FOREVER, -FOREVER, 0
+    for place in range(first, last + 1):
+        past = index.history[index.entries[place]["number"]]
+        past["withdrawn"] |= past["seq"] == withdraws
         if past["op"] != WITHDRAW and not past["withdrawn"]:
-            _advance(index.history[row], past["op"], past["time"])
+            _advance(row, state, past["op"], past["time"])
 
 
 @inner
-def _look_ahead(index: Index, new: Record, stage: int) -> None:
-    """Ask for what an assertion will read: its slots, then the chains' heads, then their jumps."""
+def _look_ahead(index: Index, new: Record, is_near: bool) -> None:
+    """Ask for what an assertion will touch: its slots and, when it is near, where they lead."""
     pair = _pair_home(index.pairs, new["subject"], new["object"])
-    if stage == 0:
-        prefetch(index.pairs, pair)
-    elif stage == 1:
+    if is_near:
         prefetch(index.facts, index.pairs[pair])
+    else:
+        prefetch(index.pairs, pair)
     for direction in range(2):
         entity = new["subject"] if direction == OUT else new["object"]
-        for links, key in (
-            (index.edge_links, chain_key(_EDGES, entity, 2 * new["relation"] + direction)),
-            (index.entity_links, chain_key(_ENTITY, entity, 0)),
-        ):
-            if stage == 0:
-                prefetch(index.heads, scattered(key) & (len(index.heads) - 1))
-                continue
-            head = head_of(index.heads, key)
-            if head != NONE:
-                prefetch(links, head if stage == 1 else links[head]["jump"])
+        for key in (_edges_key(entity, new["relation"], direction), list_key(_ENTITY, entity, 0)):
+            if is_near:
+                head = head_of(index.heads, key)
+                prefetch(index.entries, head["start"] + head["length"] - 1)
+            else:
+                prefetch_head(index.heads, key)
 
 
 @kernel
-def append(index: Index, row: int, fact_count: int, assertions: Array) -> tuple[int, int]:
-    """Write assertions from history row `row` on. Returns the fact count and the new chains."""
-    new_chains = 0
+def append(index: Index, row: int, fact_count: int, assertions: Array) -> int:
+    """Write assertions from history row `row` on. Returns the fact count."""
     for place, new in enumerate(assertions):
-        for stage in range(3):
-            ahead = place + (3 - stage) * _AHEAD
-            if ahead < len(assertions):
-                _look_ahead(index, assertions[ahead], stage)
-        fact = find_fact(index, new["subject"], new["relation"], new["object"])
-        if fact == NONE:
-            fact = fact_count
+        for ahead in (_AHEAD, 2 * _AHEAD):
+            if place + ahead < len(assertions):
+                _look_ahead(index, assertions[place + ahead], ahead == _AHEAD)
+        own = index.history[row]
+        own["seq"], own["time"] = new["seq"], new["time"]
+        own["op"], own["event"] = new["op"], new["event"]
+        own["fact"] = find_fact(index, new["subject"], new["relation"], new["object"])
+        if own["fact"] == NONE:
+            own["fact"], own["repeat"], own["live"] = fact_count, NONE, new["op"] == ADD
+            _insert_fact(index, fact_count, new["subject"], new["relation"], new["object"])
             fact_count += 1
-            new_chains += _insert_fact(index, fact, new["subject"], new["relation"], new["object"])
-        previous, index.facts[fact]["latest"] = index.facts[fact]["latest"], row
-        link(index.fact_links, row, previous)
-        state = index.history[row]
-        if previous == NONE:
-            _clear(state)
         else:
-            index.history[row] = index.history[previous]
-        state["seq"], state["time"], state["op"] = new["seq"], new["time"], new["op"]
-        state["fact"], state["fact_count"] = fact, fact_count
-        state["event"], state["withdrawn"] = new["event"], False
-        if new["op"] == WITHDRAW:
-            _withdraw(index, row, new["withdraws"])
-        else:
-            _advance(state, new["op"], new["time"])
+            own["repeat"] = row - fact_count
+            _repeat(index, own, new["withdraws"])
+        index.facts[own["fact"]]["latest"] = row
         if new["op"] == ADD:
-            key = chain_key(_RELATION, new["relation"], 0)
-            new_chains += _push(index, index.relation_links, key, row)
+            _push(index, list_key(_RELATION, new["relation"], 0), row)
         row += 1
-    return fact_count, new_chains
+    return fact_count
 
 
 @kernel
-def fill_views(history: Array, seqs: Array, views: Array) -> None:
-    """Bound each view to the rows of `history` at or before its seq."""
-    for place in range(len(seqs)):
+def views_of(history: Array, rows: Array, times: Array) -> Array:
+    """The graph of the first so many rows, with ages counted up to each time."""
+    views = np.zeros(len(rows), VIEW)
+    for place, count in enumerate(rows):
+        view = views[place]
+        view["rows"], view["time"] = count, times[place]
+        if count:
+            last = history[count - 1]
+            is_first = last["repeat"] == NONE
+            view["facts"] = last["fact"] + 1 if is_first else count - 1 - last["repeat"]
+    return views
+
+
+@kernel
+def rows_until(history: Array, seqs: Array) -> Array:
+    """How many rows of `history` are at or before each seq."""
+    rows = np.empty(len(seqs), np.int64)
+    for place, seq in enumerate(seqs):
         low, high = 0, len(history)
         while low < high:
             middle = (low + high) // 2
-            if history[middle]["seq"] <= seqs[place]:
+            if history[middle]["seq"] <= seq:
                 low = middle + 1
             else:
                 high = middle
-        views[place]["rows"] = low
-        views[place]["facts"] = history[low - 1]["fact_count"] if low else 0
+        rows[place] = low
+    return rows

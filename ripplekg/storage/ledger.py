@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from ripplekg.storage.chains import NONE, Array, prefetch, table_for, with_room
+from ripplekg.storage.arrays import NONE, Array, prefetch, table_for, with_room
 from ripplekg.storage.jit import inner, kernel
 
 Strings: TypeAlias = Sequence[str] | pa.Array

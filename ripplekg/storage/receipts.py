@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.chains import NONE, Array, with_room
+from ripplekg.storage.arrays import NONE, Array, with_room
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.ledger import Ledger, Strings
 
@@ -52,7 +52,7 @@ class Receipts(Mapping[str, Receipt]):
         return self._ids.strings(places)
 
     def seqs(self, places: Array) -> Array:
-        return self._in_history("seq", places)
+        return self._in_history("seq", places).astype(np.int64)
 
     def times(self, places: Array) -> Array:
         return self._in_history("time", places)

@@ -1,6 +1,6 @@
 """A replica: what one process knows from applying the log, in memory and in its store."""
 
-from bisect import bisect, bisect_left
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import compress
 from operator import itemgetter
@@ -12,7 +12,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, encoder
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay
 from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
 from ripplekg.storage.index import WITHDRAW
@@ -205,7 +205,7 @@ class Replica:
         self.retracted.add(event_id)
         self._keep("retractions", [(self.seq, event_id)])
         receipt, graph = self.receipts[event_id], self.graph
-        row = bisect_left(graph.history["seq"], receipt.seq)
+        [row] = graph.rows_of(np.array([receipt.seq]))
         fact = Change("add", *graph.names_of(graph.history["fact"][row]))
         self._assert(WITHDRAW, fact, receipt.time, receipt.seq)
         for kept in (self.feedback, self.applied_sure):
@@ -223,7 +223,7 @@ class Replica:
 
     def _restore(self, store: Store) -> None:
         [(count,)] = store.query("SELECT count(*) FROM assertions")
-        self.graph.make_room(count, count)
+        self.graph.make_room(count)
         # Tables are only appended to, and DuckDB reads them in that order.
         for batch in store.batches("SELECT * EXCLUDE position FROM assertions"):
             columns = [

@@ -56,12 +56,12 @@ class ChangeFeed:
             return
         span = [int(rows["seq"][0]), int(rows["seq"][-1])]
         causes = {seq: rest for seq, *rest in self._store.query(_CAUSES, span)}
-        more = int(rows["fact_count"][-1]) - len(self._states)
+        more = max(int(rows["fact"].max()) + 1 - len(self._states), 0)
         self._last_seen.extend([0] * more)
         self._states += bytes(more)
-        for seq, time, last, fact, op, live in rows[
-            ["seq", "time", "last", "fact", "op", "live"]
-        ].tolist():
+        fields = rows[["seq", "time", "fact", "op", "live"]].tolist()
+        lasts = self._replica.graph.last_asserted(rows).tolist()
+        for (seq, time, fact, op, live), last in zip(fields, lasts, strict=True):
             event_id, cause, reached = causes[seq]
             activation = self._replica.activation_at(seq)
             lifetimes = activation.lifetimes if activation else {}

@@ -33,6 +33,7 @@ Offsets = dict[TopicPartition, int]
 
 _BACKLOG_RECORDS, _BACKLOG_BYTES = 500, 50_000  # in one fetch
 _PATIENCE_SECONDS = 0.1  # for the worker; a rebalance waits this long at most
+_METADATA_MS = 5000
 _ABOVE_ALL = 2**62  # Faust drops a message whose offset is below the last
 
 
@@ -53,6 +54,9 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             heartbeat_interval_ms=min(1000, session_ms // 3),
             request_timeout_ms=session_ms + 10_000,
             max_poll_interval_ms=2**31 - 1,  # a slow worker keeps its partitions; /healthz tells
+            # A broker that has just restarted may deny knowing the topics. The group's leader then
+            # deals out no partitions, and by default would not ask again for five minutes.
+            metadata_max_age_ms=_METADATA_MS,
             max_poll_records=2000,
             fetch_max_bytes=4 * 2**20,
         )

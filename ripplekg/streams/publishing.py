@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from aiokafka import AIOKafkaProducer
 
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.jit import kernel
 from ripplekg.streams.formats import STAMP
 from ripplekg.streams.topics import Topic

@@ -6,7 +6,7 @@ from aiokafka import AIOKafkaConsumer
 
 from ripplekg.messages import LogRecord, UpdateSet
 from ripplekg.progress import warn
-from ripplekg.storage.chains import NONE
+from ripplekg.storage.arrays import NONE
 from ripplekg.storage.store import Store
 from ripplekg.streams.follower import Follower
 from ripplekg.streams.formats import check_format

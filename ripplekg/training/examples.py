@@ -11,7 +11,7 @@ from ripplekg.inference.model import Design
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.proposer import CANDIDATE, propose_into
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.training.lessons import FALSE, Lessons
 from ripplekg.training.mining.mine import Mined

@@ -12,7 +12,7 @@ from ripplekg.inference.labels import Labels
 from ripplekg.messages import Entry, Event, LogRecord, is_audited
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, format_time, parse_time
 from ripplekg.training.train import Material

@@ -8,7 +8,7 @@ import numpy as np
 from ripplekg.inference.changes import ChangeSet, locate
 from ripplekg.inference.labels import Labels, copies_for
 from ripplekg.inference.scene import Batch, Scene
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
 
 FALSE, UNJUDGED = -1, -2

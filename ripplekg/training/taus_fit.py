@@ -22,7 +22,7 @@ from ripplekg.inference.taus import (
     words_of,
 )
 from ripplekg.progress import track
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.training.context.attach import add_context
 from ripplekg.training.examples import Examples, Training

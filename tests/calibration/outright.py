@@ -5,7 +5,7 @@ import numpy as np
 from ripplekg.calibration.sweep import Sweep
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 
 _IDENTITY = ["event", "op", "subject", "relation", "object"]
 

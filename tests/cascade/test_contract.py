@@ -14,7 +14,7 @@ from ripplekg.inference.model import design_in, load_engine
 from ripplekg.inference.scene import Batch
 from ripplekg.inference.scorers import BASELINES
 from ripplekg.messages import LogRecord
-from ripplekg.storage.chains import NONE
+from ripplekg.storage.arrays import NONE
 from ripplekg.storage.replica import Replica
 from ripplekg.training.baselines import fit
 from ripplekg.training.train import fit_cascades

@@ -3,6 +3,7 @@
 import signal
 from collections import defaultdict
 
+from aiokafka.admin import NewPartitions
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from ripplekg.inference.model import activation_of
@@ -127,3 +128,13 @@ def test_a_worker_waits_for_a_model_that_it_cannot_load(site):
     away.rename(folder)
     assert site.sets(1)["waits"]["model"] == version
     assert worker.ready().get("/healthz")[0] == 200
+
+
+def test_the_group_soon_learns_of_partitions_that_it_was_not_told_of(site):
+    """As after a broker's restart. The client's own default, five minutes, outlasts the wait."""
+    site.worker().ready()
+    count = site.settings.partitions
+    more = {site.cluster.topic("events"): NewPartitions(count + 1)}
+    site.admin(lambda admin: admin.create_partitions(more))
+    site.send(event("found"), partition=count)
+    assert list(site.sets(1)) == ["found"]

@@ -18,7 +18,7 @@ from ripplekg.evaluation.bench.rig import Rig
 from ripplekg.evaluation.bench.workload import Figures, Workload
 from ripplekg.inference.model import activation_of, calibration_in, save
 from ripplekg.messages import Event, encoder
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
 
 _LINGER_SECONDS = 0.005

@@ -17,7 +17,7 @@ from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
 from ripplekg.inference.model import Calibration
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
 AGGREGATE, BONFERRONI, EQUATION_5, OURS = METHODS = (

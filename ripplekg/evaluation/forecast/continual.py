@@ -14,7 +14,7 @@ from ripplekg.evaluation.forecast.ranks import Metrics, distinct, ranks_of, summ
 from ripplekg.evaluation.forecast.runs import Cost, checkpoints_in, write_json
 from ripplekg.progress import track
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast.learner import Learner

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from ripplekg.inference.forecast.ranking import Ranking
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.training.forecast.past import Examples, Past
 
 WIDTH = 128  # of a ranking

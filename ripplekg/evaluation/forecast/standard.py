@@ -24,7 +24,7 @@ from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.titer import ALL_PATHS, BEST_PATH
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
 from ripplekg.times import FOREVER, format_time
 from ripplekg.training.forecast.learner import Learner, Plan

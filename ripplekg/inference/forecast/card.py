@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from ripplekg.inference.forecast.timeline import Clock, Timeline
-from ripplekg.storage.chains import Array, with_room
+from ripplekg.storage.arrays import Array, with_room
 from ripplekg.storage.graph import Graph
 
 Kind = Literal["ranker", "titer", "recurrency", "tango"]

@@ -31,8 +31,7 @@ from ripplekg.inference.forecast.timeline import (
     span_of,
     tally_of,
 )
-from ripplekg.storage.chains import NONE, Array
-from ripplekg.storage.index import Record
+from ripplekg.storage.arrays import NONE, Array, Record
 from ripplekg.storage.jit import inner, kernel
 
 # After the sheet's sums: the candidate's own counts, by any relation and as an object of r; then

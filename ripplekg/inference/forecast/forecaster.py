@@ -11,7 +11,7 @@ from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.timeline import Timeline
 from ripplekg.inference.forecast.titer import ALL_PATHS, START_FILE, STEPS, Titer, Walks
 from ripplekg.messages import ForecastObject, Reason
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.index import Index, state_row
 from ripplekg.storage.jit import kernel
@@ -118,7 +118,7 @@ def _supporting_facts(
             for step, edge in enumerate(walks.paths[event, place]):
                 if edge == NONE:
                     continue
-                fact = facts[number, step] = index.history[edges[edge]["row"]]["fact"]
+                fact = facts[number, step] = index.history[edges[edge]["number"]]["fact"]
                 if not index.history[state_row(index, views[event], fact)]["live"]:
                     facts[number] = NONE
                     break

@@ -10,7 +10,7 @@ from ripplekg.inference.forecast.ranking import Ranking, ranked, run_in_blocks
 from ripplekg.inference.forecast.sheet import REPEAT
 from ripplekg.inference.forecast.timeline import SCALES
 from ripplekg.inference.runtime import Session
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 
 RANKER_FILE = "forecast-ranker-{}.onnx"  # one for each network
 WIDTH = 64  # candidates a query, in training and in serving

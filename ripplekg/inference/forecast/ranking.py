@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.inference.runtime import Session
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 
 _MOST_ROWS = 64  # in one run; more would not stay in the processor's cache
 

@@ -17,8 +17,7 @@ from ripplekg.inference.forecast.timeline import (
     span_of,
     tally_of,
 )
-from ripplekg.storage.chains import Array
-from ripplekg.storage.index import Record
+from ripplekg.storage.arrays import Array, Record
 from ripplekg.storage.jit import inner, kernel
 
 # Sources of candidates for (s, r, ?). Each gives a decayed count at every scale.

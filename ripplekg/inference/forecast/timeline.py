@@ -1,8 +1,8 @@
 """The timeline: every add event as two edges, in lists that can be read as of any history row.
 
 The graph's index has one edge for each fact; a forecast needs one for each time that it was seen,
-and reads hundreds in a row. So each list is contiguous, and moves to a block of twice the size
-when it is full. A directed relation is 2 * relation + direction, and time is in whole ticks.
+and reads hundreds in a row. A directed relation is 2 * relation + direction, and time is in whole
+ticks.
 """
 
 import re
@@ -12,19 +12,11 @@ from zlib import crc32
 
 import numpy as np
 
-from ripplekg.storage.chains import (
-    HEAD,
-    NONE,
-    Array,
-    chain_key,
-    head_of,
-    rehash,
-    replace_head,
-    with_room,
-)
+from ripplekg.storage.arrays import Array, Record, with_room
 from ripplekg.storage.graph import Graph, Vocabulary
-from ripplekg.storage.index import ADD, Record
+from ripplekg.storage.index import ADD
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.lists import entries_for, heads_for, list_key, no_lists, push, span_below
 
 # A list holds the edges that leave an entity, or any member of a group, by any relation or by one.
 ENTITY, ENTITY_RELATION, GROUP, GROUP_RELATION, RELATION = 1, 2, 3, 4, 5
@@ -36,14 +28,14 @@ SCALES = 4
 DECAY = np.exp(-np.arange(MAX_AGE + 1)[:, None] / [1.5, 7, 30, 300]).astype(np.float32)
 DECAY[DECAY < 1e-9] = 0  # denormal numbers are slow
 
-EDGE = np.dtype([("row", "i4"), ("tick", "i4"), ("relation", "i4"), ("other", "i4")])
+# `number` is the event's history row.
+EDGE = np.dtype([("number", "i4"), ("tick", "i4"), ("relation", "i4"), ("other", "i4")])
 # Which objects will `entity` have by the directed `relation`, given the first `rows` of history?
 # At `time` itself or, if `ahead`, when the two next recur after it.
 QUERY = np.dtype(
     [("time", "i8"), *((name, "i4") for name in ("tick", "rows", "entity", "relation", "ahead"))],
     align=True,
 )
-_SPAN = np.dtype([("start", "i4"), ("length", "i4")])
 # Decayed counts of a list up to one of its edges, and the group that most of them lead to.
 _TALLY = np.dtype([("counts", "f4", (SCALES,)), ("tick", "i4"), ("home", "i4"), ("votes", "i4")])
 WORD_COUNT, WORD_ROWS = 4, 4096
@@ -53,8 +45,8 @@ _QUALIFIER = re.compile(r"\(([^()]+)\)$")
 
 class Lists(NamedTuple):
     heads: Array
-    spans: Array
     edges: Array
+    space: Array
     tallies: Array  # four a history row: by direction, for ENTITY and ENTITY_RELATION
     groups: Array  # by entity
     slots: Array  # by entity, scratch space that readers leave zero
@@ -103,11 +95,8 @@ class Timeline:
         self._clear((0, 0), np.zeros(16, np.int32), np.zeros(16, np.int32))
 
     def _clear(self, scope: tuple[int, int], groups: Array, slots: Array) -> None:
-        heads, spans, edges, tallies = (np.zeros(16, kind) for kind in (HEAD, _SPAN, EDGE, _TALLY))
-        self.lists = Lists(heads, spans, edges, tallies, groups, slots, scope[0])
-        self._scope, self._row_count, self._list_count, self._used = scope, scope[0], 0, 0
-        # Blocks that lists have outgrown, by the logarithm of their size, chained through `row`.
-        self._free = np.full(32, NONE, np.int64)
+        self.lists = Lists(*no_lists(EDGE), np.zeros(16, _TALLY), groups, slots, scope[0])
+        self._scope, self._row_count = scope, scope[0]
 
     def catch_up(self) -> None:
         """Take in the names and retractions that the graph has gained."""
@@ -123,14 +112,13 @@ class Timeline:
             self._entity_count = count
         if withdrawals := self.graph.withdrawals[self._withdrawal_count :]:
             rows, seqs = np.array(withdrawals).T
-            undone = self.graph.views(seqs, np.zeros_like(seqs))["rows"] - 1
+            undone = self.graph.rows_of(seqs)
             found = np.column_stack((rows, undone))[is_occurrence(self.graph.history[undone])]
             self._retractions = np.concatenate((self._retractions, found))
             self._withdrawal_count += len(withdrawals)
 
     def visit(self, rows: Array) -> Iterator[Array]:
         """Places among queries of these `rows`, in parts. The lists are ready for each in turn."""
-        self.catch_up()
         firsts = np.maximum(rows.astype(np.int64) // self._block - 2, 0) * self._block
         scopes = firsts << 32 | np.searchsorted(self._retractions[:, 0], rows)
         for scope in sorted(set(scopes.tolist())):
@@ -149,11 +137,8 @@ class Timeline:
                 retracted = self._retractions[: scope[1], 1]
                 places = places[~np.isin(self._row_count + places, retracted)]
             self._reserve(len(chunk))
-            self._list_count, self._used = _append(
+            _append(
                 self.lists,
-                self._free,
-                self._list_count,
-                self._used,
                 self._row_count + places,
                 self.graph.index.facts[chunk["fact"][places]],
                 self.clock.ticks(chunk["time"][places]),
@@ -172,18 +157,9 @@ class Timeline:
 
     def _reserve(self, count: int) -> None:
         old, rows = self.lists, self._row_count + count - self.lists.first_row
-        heads, edges = old.heads, old.edges
-        lists = self._list_count + _LISTS_PER_EVENT * count
-        if lists * 10 // 7 >= len(heads):
-            heads = np.zeros(2 << lists.bit_length(), HEAD)
-            rehash(old.heads, heads)
-        # With the blocks that it has left, a list takes under four times its length.
-        if (room := 4 * _LISTS_PER_EVENT * rows) > len(edges):
-            edges = with_room(edges[: self._used], room)
         self.lists = old._replace(
-            heads=heads,
-            spans=with_room(old.spans, lists),
-            edges=edges,
+            heads=heads_for(old.heads, old.space, _LISTS_PER_EVENT * count),
+            edges=entries_for(old.edges, old.space, _LISTS_PER_EVENT * rows),
             tallies=with_room(old.tallies, 4 * rows),
         )
 
@@ -191,20 +167,7 @@ class Timeline:
 @inner
 def span_of(lists: Lists, kind: int, first: int, second: int, rows: int) -> tuple[int, int]:
     """Where in `edges` a list starts and ends, given the first `rows` of history."""
-    number = head_of(lists.heads, chain_key(kind, first, second))
-    if number == NONE:
-        return 0, 0
-    start = lists.spans[number]["start"]
-    low, high = start, start + lists.spans[number]["length"]
-    if lists.edges[high - 1]["row"] < rows:
-        return start, high
-    while low < high:
-        middle = (low + high) // 2
-        if lists.edges[middle]["row"] < rows:
-            low = middle + 1
-        else:
-            high = middle
-    return start, low
+    return span_below(lists.heads, lists.edges, list_key(kind, first, second), rows)
 
 
 @inner
@@ -215,7 +178,7 @@ def age_of(tick: int, now: int) -> int:
 
 @inner
 def tally_of(lists: Lists, kind: int, edge: Record) -> Record:
-    row = edge["row"] - lists.first_row
+    row = edge["number"] - lists.first_row
     return lists.tallies[4 * row + 2 * (edge["relation"] & 1) + kind - ENTITY]
 
 
@@ -234,29 +197,8 @@ def _count(lists: Lists, kind: int, place: int, is_first: bool) -> None:
     tally["votes"] = before["votes"] + (1 if tally["home"] == group else -1)
 
 
-@inner
-def _move_to_larger_block(edges: Array, free: Array, span: Record, used: int) -> int:
-    """Returns how much of `edges` is then in use."""
-    length, size = span["length"], 0
-    while 1 << size <= length:
-        size += 1
-    start = free[size]
-    if start == NONE:
-        start, used = used, used + (1 << size)
-    else:
-        free[size] = edges[start]["row"]
-    for offset in range(length):
-        edges[start + offset] = edges[span["start"] + offset]
-    if length:
-        edges[span["start"]]["row"], free[size - 1] = free[size - 1], span["start"]
-    span["start"] = start
-    return used
-
-
 @kernel
-def _append(
-    lists: Lists, free: Array, list_count: int, used: int, rows: Array, facts: Array, ticks: Array
-) -> tuple[int, int]:
+def _append(lists: Lists, rows: Array, facts: Array, ticks: Array) -> None:
     for side in range(2 * len(rows)):
         event, direction = side >> 1, side & 1
         entity, other = facts[event]["subject"], facts[event]["object"]
@@ -265,19 +207,9 @@ def _append(
         relation = 2 * facts[event]["relation"] + direction
         for kind in range(ENTITY, RELATION + 1):
             first = entity if kind < GROUP else lists.groups[entity] if kind < RELATION else 0
-            key = chain_key(kind, first, 0 if kind in (ENTITY, GROUP) else relation)
-            number = head_of(lists.heads, key)
-            if number == NONE:
-                number, list_count = list_count, list_count + 1
-                replace_head(lists.heads, key, number)
-            span = lists.spans[number]
-            length = span["length"]
-            if length & (length - 1) == 0:
-                used = _move_to_larger_block(lists.edges, free, span, used)
-            edge = lists.edges[span["start"] + length]
-            edge["row"], edge["tick"] = rows[event], ticks[event]
-            edge["relation"], edge["other"] = relation, other
-            span["length"] += 1
+            key = list_key(kind, first, 0 if kind in (ENTITY, GROUP) else relation)
+            start, place = push(lists.heads, lists.edges, lists.space, key, rows[event])
+            edge = lists.edges[place]
+            edge["tick"], edge["relation"], edge["other"] = ticks[event], relation, other
             if kind < GROUP:
-                _count(lists, kind, span["start"] + length, length == 0)
-    return list_count, used
+                _count(lists, kind, place, place == start)

@@ -11,8 +11,7 @@ from ripplekg.inference.forecast.sheet import best
 from ripplekg.inference.forecast.timeline import ENTITY, Lists, age_of, span_of
 from ripplekg.inference.runtime import Session
 from ripplekg.inference.similar import similar_to
-from ripplekg.storage.chains import NONE, Array
-from ripplekg.storage.index import VIEW
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.jit import kernel
 
 START_FILE, STEP_FILE = "titer-start.onnx", "titer-step.onnx"
@@ -64,9 +63,6 @@ def actions_at(reader: Reader, queries: Array, nodes: Array, step: int) -> Actio
 def query_inputs(reader: Reader, queries: Array) -> dict[str, Array]:
     """A query as table rows, with what the enhancement layer needs: nothing, if there is none."""
     graph, layer = reader.graph, reader.card.enhancement
-    views = np.empty(len(queries), VIEW)
-    views["rows"], views["time"] = queries["rows"], queries["time"]
-    views["facts"] = np.where(views["rows"], graph.history["fact_count"][views["rows"] - 1], 0)
     inputs = {
         "entity": reader.entity_rows[queries["entity"]],
         "relation": reader.relation_rows[queries["relation"]],
@@ -74,7 +70,7 @@ def query_inputs(reader: Reader, queries: Array) -> dict[str, Array]:
     if layer:
         similar, inputs["weights"] = similar_to(
             graph.index,
-            views,
+            graph.views_after(queries["rows"] - 1, queries["time"]),
             queries["entity"].astype(np.int64),
             queries["relation"].astype(np.int64) >> 1,
             queries["relation"].astype(np.int64) & 1,

@@ -15,7 +15,7 @@ from ripplekg.errors import RippleError
 from ripplekg.inference.baselines import CARD_FILE, NETWORK_FILE, Card, Reader, by_event, joined
 from ripplekg.inference.model import save
 from ripplekg.progress import progress_bar
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.index import ADD
 from ripplekg.training.baselines.embeddings import DistMult
 from ripplekg.training.baselines.network import Network, Tensors

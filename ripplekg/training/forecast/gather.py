@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.jit import kernel
 
 

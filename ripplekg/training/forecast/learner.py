@@ -16,7 +16,7 @@ from ripplekg.inference.forecast.forecaster import FULL_BEAM, NARROW_BEAM, NARRO
 from ripplekg.inference.forecast.ranker import no_walks
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.titer import ALL_PATHS, Titer
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Vocabulary
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast.loop import reproducible

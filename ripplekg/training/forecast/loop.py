@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from ripplekg.inference.forecast.card import Reader
 from ripplekg.progress import progress_bar
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.training.forecast.past import Examples, Past
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

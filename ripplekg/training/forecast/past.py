@@ -8,7 +8,7 @@ from ripplekg.calibration.forecast import next_objects
 from ripplekg.inference.forecast.ranker import no_walks
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.timeline import QUERY, Clock, Timeline, is_occurrence
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Assertions, Graph
 from ripplekg.times import DAY, FOREVER, SECOND
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ripplekg.inference.forecast.card import Enhancement, Reader
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.training.forecast.loop import Model, Pace, train
 from ripplekg.training.forecast.past import Examples, Past
 from ripplekg.training.forecast.sampling import Weighting, draw

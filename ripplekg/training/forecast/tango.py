@@ -11,7 +11,7 @@ from torch.nn import functional
 from ripplekg.inference.forecast.card import Enhancement, Reader
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.titer import query_inputs
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.training.enhancement import enhance
 from ripplekg.training.forecast.loop import DEVICE, Model, tensors
 from ripplekg.training.forecast.past import Examples

@@ -22,7 +22,7 @@ from ripplekg.inference.forecast.titer import (
     starts,
     step_inputs,
 )
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.training.enhancement import enhance
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.gather import gather_dot

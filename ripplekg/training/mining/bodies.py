@@ -10,8 +10,8 @@ import numpy as np
 
 from ripplekg.inference.patterns import Atom
 from ripplekg.inference.scene import Scene, holds
-from ripplekg.storage.chains import NONE, Array
-from ripplekg.storage.index import ADD, OUT, far_end, newest_edge_of_entity
+from ripplekg.storage.arrays import Array
+from ripplekg.storage.index import ADD, OUT, edge_at, far_end, newest_edges
 from ripplekg.storage.jit import kernel
 
 # A step is 2 * relation + direction. A path is (variable that it starts from, step, step, ...),
@@ -37,16 +37,13 @@ def live_edges(scene: Scene, event: int, entity: int) -> Array:
         if laid["chain"] >> 32 == entity and laid["op"] == ADD and count < _EDGES_READ // 2:
             edges[count, 0], edges[count, 1] = laid["chain"] & 0xFFFFFFFF, laid["other"]
             count += 1
-    edge = newest_edge_of_entity(scene.graph, scene.views[event], entity)
-    for _ in range(_EDGES_READ - count):
-        if edge == NONE:
-            break
+    for place in newest_edges(scene.graph, scene.views[event], entity, _EDGES_READ - count):
+        edge = edge_at(scene.graph, place)
         fact = scene.graph.facts[edge >> 1]
         if holds(scene, event, fact["subject"], fact["relation"], fact["object"]):
             edges[count, 0] = 2 * fact["relation"] + (edge & 1)
             edges[count, 1] = far_end(scene.graph, edge)
             count += 1
-        edge = scene.graph.entity_links[edge]["previous"]
     return edges[:count]
 
 

@@ -10,7 +10,7 @@ from scipy.special import xlogy
 from ripplekg.inference.patterns import Atom
 from ripplekg.inference.proposer import CANDIDATE
 from ripplekg.inference.scene import START, Scene, holds, step_along
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.jit import kernel
 from ripplekg.training.mining.bodies import atom_of
 

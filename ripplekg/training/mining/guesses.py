@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from ripplekg.inference.patterns import Atom, Pattern, Trigger
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OPS, Graph
 from ripplekg.training.lessons import Lessons
 from ripplekg.training.mining.bodies import Body, BodyFinder, atoms_of

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ripplekg.inference.labels import UNKNOWN_HOP, Labels
 from ripplekg.inference.patterns import Atom, Pattern, Trigger
 from ripplekg.progress import track
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.training.lessons import Lessons
 from ripplekg.training.mining.miner import PASSES, Miner, Pass, trigger_of

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ripplekg.inference.labels import copies_for
 from ripplekg.inference.patterns import Pattern, Trigger
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import OP_CODES, OPS, Graph
 from ripplekg.training.lessons import FALSE, Lessons
 from ripplekg.training.mining.search import Search

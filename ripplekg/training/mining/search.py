@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from scipy.special import betaincinv
 
 from ripplekg.inference.patterns import Atom, Pattern, Trigger, Unbound, connected
-from ripplekg.storage.chains import Array
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.training.lessons import FALSE, Lessons
 from ripplekg.training.mining.conditions import best_conditions, shared_facts

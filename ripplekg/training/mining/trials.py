@@ -11,7 +11,7 @@ from ripplekg.inference.matcher import begin, new_walk, next_match
 from ripplekg.inference.patterns import Book, Pattern, compile_patterns
 from ripplekg.inference.proposer import CANDIDATE, propose, propose_into
 from ripplekg.inference.scene import Scene
-from ripplekg.storage.chains import NONE, Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Vocabulary
 from ripplekg.storage.jit import kernel
 from ripplekg.training.lessons import FALSE, UNJUDGED, Lessons
