@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels, copies_for
@@ -29,7 +28,7 @@ class Sweep(NamedTuple):
 
 def sweep(engine: Engine, labels: Labels, grid: Array) -> Sweep:
     """`labels` must all be complete, and `grid` must rise."""
-    if isinstance(engine, AllPairsEngine):
+    if not engine.is_chained:
         return sweep_apart(all_candidates(engine, labels), labels, grid, engine.hops)
     totals = np.zeros((*[len(grid)] * engine.hops, 3))
     count = len(labels.complete)

@@ -1,5 +1,6 @@
 """`bench`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ _SYNTHETIC_EVENTS = 30_000
 
 @click.command()
 @with_settings(*LEARNING_SETTINGS, "broker")
-@with_source
+@partial(with_source, required=False)
 @with_history
 @click.option("--out", type=FOLDER, required=True, help="Folder for bench.json.")
 @click.option("--home", type=FOLDER, help="Use this home's model, and train none. Only read.")
@@ -80,8 +81,5 @@ def bench(
         click.echo(f"{key:34}{value}")
     click.echo(f"These are in {out / 'bench.json'}.")
 
-
-[_source] = (one for one in bench.params if isinstance(one, click.Argument))
-_source.required, _source.default, _source.metavar = False, ("",), "[SOURCE]"
 
 COMMANDS = [bench]

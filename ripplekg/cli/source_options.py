@@ -17,7 +17,6 @@ READING_SETTINGS = ("home", "rules", "max_future")
 
 _DATE_FORMATS = f"{', '.join(DATE_FORMATS)}, or a pattern such as %d.%m.%Y"
 _PARAMETERS = (
-    click.argument("sources", metavar="SOURCE", nargs=-1, required=True),
     click.option("--start", type=Time(), metavar="DATE", help="The date of step 0."),
     click.option(
         "--columns",
@@ -40,7 +39,7 @@ _PARAMETERS = (
 )
 
 
-def with_source(command: Command) -> Command:
+def with_source(command: Command, required: bool = True) -> Command:
     """Give a command SOURCE and the reading flags, and pass it `source` and `read_options`.
 
     Put it below `with_settings`, whose `max_future`, `rules` and `home` it then uses.
@@ -64,12 +63,13 @@ def with_source(command: Command) -> Command:
         settings = arguments.get("settings") or load_settings({})
         options = read_options_of(settings, columns, date_format, encoding, FIELDS)
         options = replace(options, start=start, mirror=mirror, relations=_known_relations(settings))
-        command(source=sources[0], read_options=options, **arguments)
+        command(source=sources[0] if sources else "", read_options=options, **arguments)
 
     decorated: Command = run
     for parameter in reversed(_PARAMETERS):
         decorated = parameter(decorated)
-    return decorated
+    metavar = "SOURCE" if required else "[SOURCE]"
+    return click.argument("sources", metavar=metavar, nargs=-1, required=required)(decorated)
 
 
 def _known_relations(settings: Settings) -> list[str]:

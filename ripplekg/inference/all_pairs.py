@@ -31,6 +31,8 @@ class AllPairsEngine(Engine):
     once, and no hop depends on what an earlier one kept.
     """
 
+    is_chained = False
+
     def cascade(self, batch: Batch, thresholds: Sequence[float]) -> list[Hop]:
         assert self.scorer
         scene = batch.scene(self.graph, self.lifetimes, np.empty(0, CHANGE))

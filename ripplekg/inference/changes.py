@@ -29,17 +29,34 @@ class ChangeSet(NamedTuple):
 
     @classmethod
     def of(cls, changes: Array, event_count: int) -> Self:
-        if not len(changes):
-            return cls(np.empty(0, _EDGE), np.zeros(event_count + 1, np.int64))
-        edges = np.empty((2, len(changes)), _EDGE)
-        for direction, near, far in ((OUT, "subject", "object"), (IN, "object", "subject")):
-            step = 2 * changes["relation"] + direction
-            edges["chain"][direction] = changes[near].astype(np.int64) << 32 | step
-            edges["other"][direction] = changes[far]
-        edges["op"], edges["row"] = changes["op"], np.arange(len(changes))
-        flat, events = edges.ravel(), np.tile(changes["event"], 2)
-        order = np.lexsort((flat["other"], flat["chain"], events))
-        return cls(flat[order], np.searchsorted(events[order], np.arange(event_count + 1)))
+        return cls(*_sorted_edges(np.ascontiguousarray(changes), event_count))
+
+
+@kernel
+def _sorted_edges(changes: Array, event_count: int) -> tuple[Array, Array]:
+    bounds = np.zeros(event_count + 2, np.int64)
+    for one in changes:
+        bounds[one["event"] + 2] += 2
+    bounds = np.cumsum(bounds)
+    edges = np.empty(2 * len(changes), _EDGE)
+    for row, one in enumerate(changes):
+        for direction in range(2):
+            near, far = one["subject"], one["object"]
+            if direction == IN:
+                near, far = far, near
+            edge = edges[bounds[one["event"] + 1]]
+            edge["chain"], edge["other"] = chain_of(near, one["relation"], direction), far
+            edge["op"], edge["row"] = one["op"], row
+            bounds[one["event"] + 1] += 1
+    for event in range(event_count):
+        own = edges[bounds[event] : bounds[event + 1]]
+        if len(own):
+            order = np.argsort(own["other"], kind="mergesort")
+            order = order[np.argsort(own["chain"][order], kind="mergesort")]
+            unsorted = own.copy()
+            for place, origin in enumerate(order):
+                own[place] = unsorted[origin]
+    return edges, bounds[:-1]
 
 
 @inner

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ripplekg.inference.proposer import CANDIDATE, UNLIMITED, propose
 from ripplekg.inference.scene import Batch, Scene
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
+from ripplekg.storage.jit import kernel
+from ripplekg.storage.packed import Packed, size_of
 
 # With the event itself, an update set must fit in Kafka's default record of a million bytes.
 UPDATE_BYTES = 720_000
@@ -36,6 +38,9 @@ class Hop(NamedTuple):
 class Engine:
     """Without a scorer, a candidate scores its pattern's confidence: for rules, that is 1."""
 
+    # Whether a hop's candidates follow from what the hop before has kept.
+    is_chained: ClassVar[bool] = True
+
     graph: Graph
     book: Book
     hops: int
@@ -50,10 +55,11 @@ class Engine:
         frontier, earlier = batch.events, np.empty(0, CHANGE)
         for threshold in thresholds:
             hop = self.hop(batch, frontier, earlier)
-            kept = hop.candidates[hop.candidates["score"] >= threshold]
+            kept = hop.candidates.compress(hop.candidates["score"] >= threshold)
             hops.append(hop._replace(candidates=kept))
-            frontier = changes_of(kept)
-            earlier = np.concatenate([earlier, frontier]) if len(earlier) else frontier
+            if len(hops) < len(thresholds):
+                frontier = changes_of(kept)
+                earlier = np.concatenate([earlier, frontier]) if len(earlier) else frontier
         return hops
 
     def hop(self, batch: Batch, frontier: Array, earlier: Array) -> Hop:
@@ -64,8 +70,9 @@ class Engine:
         candidates, truncated = propose(scene, self.book, frontier, self.max_candidates)
         if len(candidates) and self.max_candidates != UNLIMITED:
             fits = self._fit_in_a_record(candidates)
-            truncated[candidates["event"][~fits]] = True
-            candidates = candidates[fits]
+            if not fits.all():
+                truncated[candidates["event"][~fits]] = True
+                candidates = candidates[fits]
         if len(candidates) and self.scorer:
             chances = self.scorer.score(batch, scene, frontier, candidates)
             # Rounded here, so that thresholds judge the very number that is published.
@@ -73,9 +80,17 @@ class Engine:
         return Hop(frontier, candidates, truncated)
 
     def _fit_in_a_record(self, candidates: Array) -> Array:
-        entities, relations = self.graph.entities.sizes(), self.graph.relations.sizes()
-        sizes = entities[candidates["subject"]] + entities[candidates["object"]]
-        sizes += relations[candidates["relation"]] + _BYTES_BESIDE_NAMES
-        totals = np.cumsum(sizes)
-        firsts = np.searchsorted(candidates["event"], candidates["event"])
-        return np.asarray(totals - (totals - sizes)[firsts] <= self.max_bytes // self.hops)
+        names = self.graph.entities.encoded(), self.graph.relations.encoded()
+        return _fit(candidates, *names, self.max_bytes // self.hops)
+
+
+@kernel
+def _fit(candidates: Array, entities: Packed, relations: Packed, room: int) -> Array:
+    fits, total = np.empty(len(candidates), np.bool_), 0
+    for place, one in enumerate(candidates):
+        if place and candidates[place - 1]["event"] != one["event"]:
+            total = 0
+        total += size_of(entities, one["subject"]) + size_of(entities, one["object"])
+        total += size_of(relations, one["relation"]) + _BYTES_BESIDE_NAMES
+        fits[place] = total <= room
+    return fits

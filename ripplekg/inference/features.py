@@ -6,13 +6,14 @@ import numpy as np
 
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.scene import Scene
-from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.storage.arrays import NONE, Array, Record, home_of
 from ripplekg.storage.index import (
     IN,
     OUT,
     edge_at,
     edges_by,
     find_fact,
+    prefetch_edges,
     row_before,
     state_in,
     state_row,
@@ -24,7 +25,7 @@ _OF_MATCH, _OF_FACT, _OF_SIBLINGS = 8, 4, 11
 FEATURE_COUNT = _OF_MATCH + 4 * _OF_FACT + 3 * _OF_SIBLINGS
 PRIOR = 0  # the column that holds the pattern's confidence, as a logit
 
-_SIBLINGS_READ = 24
+_SIBLINGS_READ, _REMEMBERED = 24, 256
 _LOG_COUNTS = np.log1p(np.arange(256))
 
 
@@ -35,35 +36,47 @@ def candidate_features(scene: Scene, book: Book, frontier: Array, candidates: Ar
     rivals = np.zeros(len(frontier), np.int64)
     for one in candidates:
         rivals[one["trigger"]] += 1
+    # Candidates of one event mostly ask the same questions, so the latest answers are kept.
+    asked = np.full((_REMEMBERED, 4), NONE, np.int64)
+    answers = np.empty((_REMEMBERED, _OF_SIBLINGS), np.float32)
     for place, one in enumerate(candidates):
-        row, pattern = features[place], book.patterns[one["pattern"]]
-        row[PRIOR] = math.log(pattern["confidence"] / (1 - pattern["confidence"]))
-        row[1] = math.log1p(pattern["support"])
-        row[2] = math.log(one["paths"])
-        row[3] = math.log(rivals[one["trigger"]])
+        row, before = features[place], candidates[max(place - 1, 0)]
+        if place and one["pattern"] == before["pattern"]:
+            row[PRIOR], row[1] = features[place - 1, PRIOR], features[place - 1, 1]
+        else:
+            pattern = book.patterns[one["pattern"]]
+            row[PRIOR] = math.log(pattern["confidence"] / (1 - pattern["confidence"]))
+            row[1] = math.log1p(pattern["support"])
+        row[2], row[3] = _log_count(one["paths"] - 1), _log_count(rivals[one["trigger"]] - 1)
         row[4], row[5], row[6] = one["op"], one["hop"] > 1, one["hop"] > 2
         row[7] = one["evidence_count"]
-        _describe_surroundings(scene, frontier[one["trigger"]], one, row[_OF_MATCH:])
+        _describe_surroundings(scene, frontier[one["trigger"]], one, asked, answers, row)
     return features
 
 
 @inner
-def _describe_surroundings(scene: Scene, trigger: Record, one: Record, out: Array) -> None:
-    view = scene.views[one["event"]]
-    since = _describe_fact(scene, view, one["subject"], one["relation"], one["object"], out)
-    out = out[_OF_FACT:]
-    _describe_fact(scene, view, trigger["subject"], trigger["relation"], trigger["object"], out)
-    for level in (0, one["evidence_count"] - 1):
-        out = out[_OF_FACT:]
-        if one["evidence_count"]:
-            fact = one["evidence"][level]
-            _describe_fact(scene, view, fact[0], fact[1], fact[2], out)
-    out = out[_OF_FACT:]
-    _describe_siblings(scene, view, one["subject"], one["relation"], OUT, since, out)
-    out = out[_OF_SIBLINGS:]
-    _describe_siblings(scene, view, one["object"], one["relation"], IN, since, out)
-    out = out[_OF_SIBLINGS:]
-    _describe_siblings(scene, view, trigger["object"], trigger["relation"], IN, since, out)
+def _describe_surroundings(
+    scene: Scene, trigger: Record, one: Record, asked: Array, answers: Array, out: Array
+) -> None:
+    view, own = scene.views[one["event"]], out[_OF_MATCH:]
+    since = _describe_fact(scene, view, one["subject"], one["relation"], one["object"], own)
+    cause = own[_OF_FACT:]
+    _describe_fact(scene, view, trigger["subject"], trigger["relation"], trigger["object"], cause)
+    for turn in range(2 if one["evidence_count"] else 0):  # the first of the evidence, and the last
+        fact = one["evidence"][turn * (one["evidence_count"] - 1)]
+        _describe_fact(scene, view, fact[0], fact[1], fact[2], own[(2 + turn) * _OF_FACT :])
+    for turn in range(3):  # the candidate's two ends, then the trigger's object
+        entity = one["subject"] if turn == 0 else one["object"] if turn == 1 else trigger["object"]
+        relation = one["relation"] if turn < 2 else trigger["relation"]
+        direction = IN if turn else OUT
+        step = 2 * relation + direction
+        slot = home_of((entity << 30 | step) ^ since, _REMEMBERED)
+        old = asked[slot]
+        if old[0] != one["event"] or old[1] != entity or old[2] != step or old[3] != since:
+            old[0], old[1], old[2], old[3] = one["event"], entity, step, since
+            _describe_siblings(scene, view, entity, relation, direction, since, answers[slot])
+        for column in range(_OF_SIBLINGS):
+            own[4 * _OF_FACT + turn * _OF_SIBLINGS + column] = answers[slot, column]
 
 
 @inner
@@ -100,7 +113,9 @@ def _describe_siblings(
     out[0] = _log_count(end - first)
     older = alike = newer = started_now = ended = ended_now = 0
     next_start, last_end, lived = now, -FOREVER, 0.0
-    for place in range(end - 1, max(first, end - _SIBLINGS_READ) - 1, -1):
+    first = max(first, end - _SIBLINGS_READ)
+    prefetch_edges(graph, first, end)
+    for place in range(end - 1, first - 1, -1):
         fact = edge_at(graph, place) >> 1
         row = row_before(graph, fact, view["rows"])
         start = state_in(graph, row)[0]
@@ -122,5 +137,4 @@ def _describe_siblings(
         out[1 + place] = _log_count(count)
     out[7] = ended / (1 + ended + older + alike + newer)
     out[8] = _log_days(now - next_start)
-    if ended:
-        out[9], out[10] = _log_days(now - last_end), lived / ended
+    out[9], out[10] = (_log_days(now - last_end), lived / ended) if ended else (0.0, 0.0)

@@ -4,8 +4,9 @@ import numpy as np
 
 from ripplekg.inference.scene import Scene, holds, may_change
 from ripplekg.storage.arrays import NONE, Array
-from ripplekg.storage.index import ADD, OUT, edge_at, far_end, first_in_pair, newest_edges
+from ripplekg.storage.index import ADD, OUT, edge_at, far_end, newest_edges
 from ripplekg.storage.jit import kernel
+from ripplekg.times import FOREVER
 
 _LOOKS_A_NEIGHBOUR = 4  # bounds the search among facts that have ended
 
@@ -31,17 +32,18 @@ def newest_neighbours(scene: Scene, event: int, entities: Array, count: int) -> 
 @kernel
 def facts_among(scene: Scene, event: int, nodes: Array) -> Array:
     """[facts, 3]: the live facts between `nodes`, which rise, as (place, relation, place)."""
-    found = [(0, 0, 0)][:0]
+    view, ranked = scene.views[event], [(0, 0, 0, 0)][:0]
     for start, subject in enumerate(nodes):
-        for end, object in enumerate(nodes):
-            fact = first_in_pair(scene.graph, subject, object)
-            while fact != NONE:
-                relation = scene.graph.facts[fact]["relation"]
-                # A fact that the event's view lacks can hold only through the overlay, below.
-                known = fact < scene.views[event]["facts"]
-                if known and holds(scene, event, subject, relation, object):
-                    found.append((start, relation, end))
-                fact = scene.graph.facts[fact]["next_in_pair"]
+        for at in newest_edges(scene.graph, view, subject, FOREVER):
+            own = edge_at(scene.graph, at)
+            if own & 1 != OUT:
+                continue
+            fact = scene.graph.facts[own >> 1]
+            end = min(np.searchsorted(nodes, fact["object"]), len(nodes) - 1)
+            relation, object = fact["relation"], nodes[end]
+            if object == fact["object"] and holds(scene, event, subject, relation, object):
+                ranked.append((start, end, -own, relation))
+    found = [(start, relation, end) for start, end, _, relation in sorted(ranked)]
     overlay = scene.overlay
     for edge in overlay.edges[overlay.bounds[event] : overlay.bounds[event + 1]]:
         if edge["op"] == ADD and edge["chain"] & 1 == OUT:

@@ -1,11 +1,11 @@
 """The processor: the update set of any event on the log, as a function of the log alone."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,11 @@ from ripplekg.inference.runtime import provider_in_use
 from ripplekg.inference.scene import Batch
 from ripplekg.inference.updates import encode_update_set, updates_of
 from ripplekg.messages import Activation, Event, Forecast, Guarantee, UpdateSet, is_audited
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica, digests_of
 
+_EVENTS_AT_ONCE = 500  # bounds the memory of their candidates
 _FIRST_TRIAL_EVENTS, _LATER_TRIAL_EVENTS = 64, 4
 
 NO_MODEL = Activation(
@@ -27,9 +29,18 @@ NO_MODEL = Activation(
 )
 
 
+class Scored(NamedTuple):
+    """Update sets that were computed just now, under one activation."""
+
+    seqs: list[int]
+    bodies: list[bytes]
+    truncated: int
+    sizes: list[Array]  # by hop, each set's number of updates
+
+
 class Answers(NamedTuple):
     published: list[tuple[str, bytes]]  # event id and update set, duplicates included
-    fresh: list[UpdateSet]  # those that were computed just now
+    fresh: list[Scored]
     conflicts: list[int]  # places of events whose id was first used with other content
 
 
@@ -60,7 +71,8 @@ class Processor:
             receipts = self.replica.receipts
             count = _LATER_TRIAL_EVENTS if self._prepared else _FIRST_TRIAL_EVENTS
             seqs = receipts.seqs(receipts.latest(count))
-            engine.cascade(Batch.at(self.replica.graph, seqs), activation.thresholds)
+            hops = engine.cascade(Batch.at(self.replica.graph, seqs), activation.thresholds)
+            updates_of(self.replica.graph, hops, None)
             if forecaster and activation.forecast_guarantee:
                 forecaster.forecast(seqs, activation.forecast_threshold or 0)
             self._prepared = activation.model
@@ -82,37 +94,34 @@ class Processor:
         encoded = store.published(old) if store and old else {}
         for seq in encoded:
             del unknown[seq]
-        fresh = self.update_sets(unknown)
-        if fresh:
-            columns = [one.seq for one in fresh], list(map(encode_update_set, fresh))
-            encoded.update(zip(*columns, strict=True))
-            self._scored_until = max(self._scored_until, fresh[-1].seq)
+        fresh = list(self._score_in_runs(unknown))
+        for scored in fresh:
+            encoded.update(zip(scored.seqs, scored.bodies, strict=True))
+            self._scored_until = max(self._scored_until, scored.seqs[-1])
             if store:
-                store.add_columns("update_sets", *columns)
+                store.add_columns("update_sets", scored.seqs, scored.bodies)
         pairs = zip(seqs, due, strict=True)
         published = [(event.id, encoded[seq]) for seq, event in pairs if seq in encoded]
         return Answers(published, fresh, np.flatnonzero(~is_same).tolist())
 
-    def update_sets(self, events: dict[int, Event]) -> list[UpdateSet]:
+    def _score_in_runs(self, events: dict[int, Event]) -> Iterator[Scored]:
         """Compute the update sets of events, given by seq, in the order of the log."""
-        seqs, sets, start = sorted(events), [], 0
+        seqs, start = sorted(events), 0
         while start < len(seqs):
             activation, until = self.replica.activation_span(seqs[start])
-            run = seqs[start : bisect_left(seqs, until)]
-            sets += self._score(run, [events[seq] for seq in run], activation or NO_MODEL)
+            activation = activation or NO_MODEL
+            run = seqs[start : min(bisect_left(seqs, until), start + _EVENTS_AT_ONCE)]
+            # A model is pruned only once all its sets have gone out, so those are mere repeats.
+            if not (activation.model and self._registry.was_pruned(activation.model)):
+                yield self._score(run, [events[seq] for seq in run], activation)
             start += len(run)
-        return sets
 
-    def _score(
-        self, run: list[int], events: list[Event], activation: Activation
-    ) -> list[UpdateSet]:
-        graph, seqs = self.replica.graph, np.array(run, np.int64)
-        truncated, updates = np.zeros(len(events), bool), {}
+    def _score(self, run: list[int], events: list[Event], activation: Activation) -> Scored:
+        graph, seqs, hops = self.replica.graph, np.array(run, np.int64), []
+        truncated = np.zeros(len(events), bool)
+        updates: list[Any] = [[]] * len(events)
         forecasts: Sequence[Forecast | None] = [None] * len(events)
         if activation.model:
-            # A model is pruned only once all its sets have gone out, so these are mere repeats.
-            if self._registry.was_pruned(activation.model):
-                return []
             engine, forecaster = self.load(activation.model)
             engine = replace(
                 engine, max_candidates=activation.max_candidates, lifetimes=activation.lifetimes
@@ -124,7 +133,7 @@ class Processor:
             if forecaster and (promise := activation.forecast_guarantee):
                 expected = forecaster.forecast(seqs, activation.forecast_threshold or 0)
                 forecasts = [Forecast(promise.alpha, promise.certified, one) for one in expected]
-        return [
+        sets = [
             UpdateSet(
                 event_id=event.id,
                 event=event,
@@ -133,10 +142,13 @@ class Processor:
                 truncated=cut,
                 guarantee=activation.guarantee,
                 audit=is_audited(event.id, activation.audit_share),
-                updates=updates.get(place, []),
+                updates=own,
                 forecast=forecast,
             )
-            for place, (seq, event, cut, forecast) in enumerate(
-                zip(run, events, truncated.tolist(), forecasts, strict=True)
+            for seq, event, cut, own, forecast in zip(
+                run, events, truncated.tolist(), updates, forecasts, strict=True
             )
         ]
+        bodies = list(map(encode_update_set, sets))
+        sizes = [np.bincount(hop.candidates["event"], minlength=len(run)) for hop in hops]
+        return Scored(run, bodies, sum([one.truncated for one in sets]), sizes)

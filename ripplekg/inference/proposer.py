@@ -6,12 +6,13 @@ from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.matcher import Walk, begin, new_walk, next_match, relation_of
 from ripplekg.inference.patterns import ABSENT, MAX_ATOMS, MAX_VARIABLES, Book, group_of
 from ripplekg.inference.scene import Scene
-from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.storage.arrays import NONE, Array, Record, joined
 from ripplekg.storage.index import OUT
 from ripplekg.storage.jit import inner, kernel
 
 UNLIMITED = 2**40
 VISITS_PER_CANDIDATE = 100
+_USUAL_CANDIDATES = 4  # of a trigger
 
 # Beyond the change itself, the fields describe its match by the most confident pattern.
 CANDIDATE = np.dtype(
@@ -34,13 +35,13 @@ def propose(scene: Scene, book: Book, frontier: Array, limit: int) -> tuple[Arra
     """
     truncated = np.zeros(len(scene.events), bool)
     parts: list[Array] = []
-    done, room = 0, 1024
+    done, room = 0, 1024 + _USUAL_CANDIDATES * len(frontier)
     while done < len(frontier) or not parts:
         part = np.empty(room, CANDIDATE)
         count, done = propose_into(part, scene, book, frontier, done, limit, truncated)
         parts.append(part[:count])
         room *= 4
-    return np.concatenate(parts) if parts[1:] else parts[0], truncated
+    return joined(parts), truncated
 
 
 @kernel

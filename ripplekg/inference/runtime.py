@@ -21,6 +21,7 @@ T = TypeVar("T")
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 CUDA_OPTIONS = {"use_tf32": 0}  # TF32 is coarse enough to move scores across thresholds
 
+_GPU_APPETITE = 16
 _NO_CUDA = (
     "CUDA was asked for, but ONNX Runtime cannot use it here: it needs a GPU, the CUDA libraries,"
     " and onnxruntime-gpu in place of onnxruntime"
@@ -79,8 +80,25 @@ class Session:
         self.provider: str = self._session.get_providers()[0]
         if provider == "cuda" and self.provider != CUDA:
             raise RippleError(_NO_CUDA)
+        # How many times the rows of a run on a CPU, whose cache is the limit, it should be given.
+        self.appetite = _GPU_APPETITE if self.provider == CUDA else 1
         self._inputs = [node.name for node in self._session.get_inputs()]
+        self._outputs = [node.name for node in self._session.get_outputs()]
 
     def run(self, inputs: dict[str, Any]) -> list[Any]:
         """Inputs that the exporter found unused, and dropped, are ignored."""
         return list(self._session.run(None, {name: inputs[name] for name in self._inputs}))
+
+    def run_keeping_state(self, inputs: dict[str, Any]) -> tuple[Any, Any]:
+        """For a graph of two outputs. The second stays on the device, to be a later input."""
+        binding = self._session.io_binding()
+        for name in self._inputs:
+            if isinstance(inputs[name], onnxruntime.OrtValue):
+                binding.bind_ortvalue_input(name, inputs[name])
+            else:
+                binding.bind_cpu_input(name, inputs[name])
+        binding.bind_output(self._outputs[0], "cpu")
+        binding.bind_output(self._outputs[1], "cuda" if self.provider == CUDA else "cpu")
+        self._session.run_with_iobinding(binding)
+        result, state = binding.get_outputs()
+        return result.numpy(), state

@@ -18,12 +18,14 @@ from ripplekg.storage.index import (
     far_end,
     find_fact,
     is_live,
+    prefetch_edges,
 )
 from ripplekg.storage.jit import inner
 
 # A cursor is START, then -3 - place while in the overlay, then NONE at the end. In between, it is
 # how many of the graph's edges are left << 32 | the place of the oldest.
 START = -2
+_AHEAD = 16  # edges
 
 
 class Scene(NamedTuple):
@@ -103,6 +105,10 @@ def step_along(
         if first == end:
             return NONE, NONE
         cursor = (end - first) << 32 | first
+        prefetch_edges(scene.graph, end - (end - first) % _AHEAD, end)
+    if (cursor >> 32) % _AHEAD == 0:
+        end = (cursor & 0xFFFFFFFF) + (cursor >> 32)
+        prefetch_edges(scene.graph, end - _AHEAD, end)
     cursor -= 1 << 32
     number = edge_at(scene.graph, (cursor & 0xFFFFFFFF) + (cursor >> 32))
     other = far_end(scene.graph, number)

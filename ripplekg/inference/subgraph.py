@@ -39,9 +39,9 @@ def build_subgraphs(
 
     Unless `whole`, there are no facts: without an R-GCN nothing would read them.
     """
-    context = 2 * _CONTEXT_FACTS * len(triggers)
-    most_nodes = 2 * len(triggers) + context + MAX_ATOMS * len(candidates)
-    most_edges = len(triggers) + context + (MAX_ATOMS + 1) * len(candidates)
+    context, atoms = (2 * _CONTEXT_FACTS * len(triggers), MAX_ATOMS) if whole else (0, 0)
+    most_nodes = 2 * len(triggers) + context + max(atoms, 2) * len(candidates)
+    most_edges = len(triggers) + context + (atoms + 1) * len(candidates)
     graphs = Subgraphs(
         np.empty(most_nodes, np.int64),
         np.empty(most_nodes, np.int64),
@@ -49,7 +49,7 @@ def build_subgraphs(
         np.empty((most_edges, 3), np.int64),
         np.empty((len(candidates), 2), np.int64),
     )
-    known, counts = np.zeros(most_nodes + 1, HEAD), np.zeros(2, np.int64)
+    known, counts = np.zeros(most_nodes * 3 // 2 + 1, HEAD), np.zeros(2, np.int64)
 
     for owner, trigger in enumerate(triggers):
         for role, entity in enumerate((trigger["subject"], trigger["object"])):

@@ -1,7 +1,7 @@
 """TAUS as it is served: the inputs that training and serving share, and the ONNX scorer."""
 
 import re
-from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from ripplekg.inference.features import candidate_features
+from ripplekg.inference.name_rows import NameRows
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.runtime import Session
 from ripplekg.inference.scene import Batch, Scene
@@ -17,7 +18,7 @@ from ripplekg.inference.similar import similar_to
 from ripplekg.inference.subgraph import SPECIAL_EDGES, build_subgraphs
 from ripplekg.inference.text import EventTexts
 from ripplekg.settings import Context, Fusion, Settings
-from ripplekg.storage.arrays import NONE, Array, with_room
+from ripplekg.storage.arrays import NONE, Array, distinct
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.index import IN, OUT
 from ripplekg.times import DAY
@@ -92,23 +93,6 @@ def words_of(name: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"[^\W\d]{2,}", name.casefold())))
 
 
-class _Rows:
-    """For each of the graph's names, the embedding rows that `rows_of` gives, worked out once."""
-
-    def __init__(self, names: list[str], width: int, rows_of: Callable[[str], list[int]]) -> None:
-        self._names, self._rows_of = names, rows_of
-        self._table = np.zeros(1, [("known", "?"), ("rows", "i4", (width,))])
-
-    def __call__(self, numbers: Array) -> Array:
-        """Adds a last axis, padded with UNKNOWN. Negative numbers have no rows."""
-        table = self._table = with_room(self._table, len(self._names) + 1)
-        numbers = np.maximum(numbers, NONE)  # the last place, which stays empty
-        for number in np.unique(numbers[~table["known"][numbers] & (numbers != NONE)]).tolist():
-            rows = self._rows_of(self._names[number])[: table["rows"].shape[1]]
-            table["known"][number], table["rows"][number, : len(rows)] = True, rows
-        return table["rows"][numbers].astype(np.int64)
-
-
 class InputBuilder:
     def __init__(self, folder: Path, graph: Graph, card: TausCard, provider: str) -> None:
         entities, words, relations = (
@@ -119,8 +103,8 @@ class InputBuilder:
         def entity_rows(name: str) -> list[int]:
             return [entities.get(name, UNKNOWN), *(words[w] for w in words_of(name) if w in words)]
 
-        self._entities = _Rows(graph.entities.names, 1 + _WORDS_A_NAME, entity_rows)
-        self._relation_rows = _Rows(
+        self._entities = NameRows(graph.entities.names, 1 + _WORDS_A_NAME, entity_rows)
+        self._relation_rows = NameRows(
             graph.relations.names, 1, lambda name: [relations.get(name, UNKNOWN)]
         )
         self._texts = EventTexts(folder, graph, card.parts.context, provider)
@@ -133,8 +117,8 @@ class InputBuilder:
         self, batch: Batch, scene: Scene, book: Book, frontier: Array, candidates: Array
     ) -> TausInputs:
         """`candidates` must hold all those of each of their triggers."""
-        used, owners = np.unique(candidates["trigger"], return_inverse=True)
-        triggers = frontier[used]
+        used, owners = distinct(candidates["trigger"].astype(np.int64))
+        triggers = frontier.take(used)
         graphs = build_subgraphs(scene, triggers, candidates, owners, self._parts.graph_layers > 0)
         anchors = graphs.node_entity[: 2 * len(triggers)]
         similar, weights = np.full((len(anchors), 1), NONE), np.zeros((len(anchors), 1), np.float32)
@@ -178,10 +162,13 @@ class TausScorer:
         self._book = book
 
     def score(self, batch: Batch, scene: Scene, frontier: Array, candidates: Array) -> Array:
-        cuts = np.searchsorted(candidates["event"], candidates["event"][::_CANDIDATES_AT_ONCE])
+        events = np.ascontiguousarray(candidates["event"])
+        firsts = events[:: self._session.appetite * _CANDIDATES_AT_ONCE]
+        cuts = sorted({*events.searchsorted(firsts).tolist(), len(events)})
+        parts = (candidates[start:end] for start, end in pairwise(cuts))
         logits = [
             self.logits(self.inputs.build(batch, scene, self._book, frontier, part))
-            for part in np.split(candidates, np.unique(cuts)[1:])
+            for part in parts
         ]
         return np.asarray(expit(np.concatenate(logits).astype(np.float64)))
 

@@ -11,7 +11,7 @@ from ripplekg.inference.scene import Batch
 from ripplekg.inference.student import STUDENT_FILES, Student, describe_events
 from ripplekg.messages import Op
 from ripplekg.settings import Context
-from ripplekg.storage.arrays import Array
+from ripplekg.storage.arrays import Array, distinct
 from ripplekg.storage.graph import OPS, Graph
 
 ENCODER_FILE, TOKENIZER_FILE = "text.onnx", "tokenizer.json"
@@ -52,17 +52,18 @@ class EventTexts:
         """The distinct embeddings, [u, dimensions], and each trigger's row of them."""
         if self._encoder is None:
             return np.zeros((1, 1), np.float32), np.zeros(len(triggers), np.int64)
-        rows: dict[str, int] = {}
-        places = [rows.setdefault(text, len(rows)) for text in self._texts(batch, triggers)]
-        return np.stack([self._encoder.embed(text) for text in rows]), np.array(places)
+        # Triggers share a text if it is their event's, or if they have none and the same sentence.
+        events = triggers["event"]
+        is_told = True if self._student else batch.texts[events].astype(bool)
+        kinds = 2 * triggers["relation"].astype(np.int64) + triggers["op"]
+        keys, rows = distinct(np.where(is_told, -1 - events, kinds))
+        return np.array([self._encoder.embed(text) for text in self._texts(batch, keys)]), rows
 
-    def _texts(self, batch: Batch, triggers: Array) -> list[str]:
+    def _texts(self, batch: Batch, keys: Array) -> list[str]:
         if self._student:
-            return self._student.write(describe_events(self._graph, batch, triggers["event"]))
+            return self._student.write(describe_events(self._graph, batch, -1 - keys))
         relations = self._graph.relations.names
         return [
-            text or sentence_for(OPS[op], relations[relation])
-            for text, (op, relation) in zip(
-                batch.texts[triggers["event"]], triggers[["op", "relation"]].tolist(), strict=True
-            )
+            batch.texts[-1 - key] if key < 0 else sentence_for(OPS[key & 1], relations[key >> 1])
+            for key in keys.tolist()
         ]

@@ -1,67 +1,172 @@
-"""From the engine's rows to the updates that are published."""
+"""From the engine's rows to the JSON of the updates that are published.
+
+Python objects for each update and reason would take as long as scoring them. So compiled code
+fills names and scores into the gaps of forms, which are made from the message types themselves.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import islice, repeat
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from ripplekg.inference.engine import UPDATE_BYTES, Hop
-from ripplekg.inference.patterns import MAX_ATOMS
-from ripplekg.messages import ForecastObject, Reason, Update, UpdateSet, encoder
-from ripplekg.storage.arrays import Array
+from ripplekg.messages import Reason, Update, UpdateSet, encoder
+from ripplekg.storage.arrays import Array, Record
 from ripplekg.storage.graph import OPS, Graph
+from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.packed import Packed, put
+from ripplekg.times import FOREVER
 
 _FORECAST_BYTES = 50_000
+_USUAL_BYTES = 600  # of an update
+
+# Where each form's pieces start. A reason has 4; an update has 6, by hop, then tier, then op.
+_OPEN, _COMMA, _CLOSE, _SUPPORT, _TRIGGER, _UPDATE = 0, 1, 2, 3, 7, 15
 
 
-def updates_of(
-    graph: Graph, hops: Sequence[Hop], sure_threshold: float | None
-) -> dict[int, list[Update]]:
-    """The updates of each event that has any, by hop and then by falling score."""
-    by_event: dict[int, list[Update]] = {}
-    for number, hop in enumerate(hops, 1):
-        found = hop.candidates
-        if not len(found):
-            continue
-        scores, counts = found["score"].tolist(), found["evidence_count"]
-        used, owners = np.unique(found["trigger"], return_inverse=True)
-        causes = list(map(Reason, repeat("trigger"), *_changes(graph, hop.frontier[used])))
-        evidence = found["evidence"][np.arange(MAX_ATOMS) < counts[:, None]]
-        support = map(Reason, repeat("support"), repeat("add"), *_facts(graph, *evidence.T))
-        because = [
-            [causes[owner], *islice(support, count)]
-            for owner, count in zip(owners.tolist(), counts.tolist(), strict=True)
-        ]
-        least = math.inf if sure_threshold is None else sure_threshold
-        tiers = ["sure" if score >= least else "review" for score in scores]
-        updates = list(map(Update, *_changes(graph, found), repeat(number), scores, tiers, because))
-        order = np.argsort(-found["score"], kind="stable")
-        for event, place in zip(found["event"][order].tolist(), order.tolist(), strict=True):
-            by_event.setdefault(event, []).append(updates[place])
-    return by_event
+class _Words(NamedTuple):
+    forms: Packed
+    entities: Packed
+    relations: Packed
+    scores: Packed  # of one hop's candidates after another's
 
 
-def _changes(graph: Graph, rows: Array) -> tuple[Iterator[Any], ...]:
-    ops = map(OPS.__getitem__, rows["op"].tolist())
-    return ops, *_facts(graph, rows["subject"], rows["relation"], rows["object"])
+@cache
+def _forms(hops: int) -> Packed:
+    gap: Any = msgspec.Raw(b"\0")
+    messages = [
+        [gap, gap],
+        Reason("support", "add", gap, gap, gap),
+        *(Reason("trigger", op, gap, gap, gap) for op in OPS),
+        *(
+            Update(op, gap, gap, gap, hop + 1, gap, "sure" if is_sure else "review", [gap])
+            for hop in range(hops)
+            for is_sure in (False, True)
+            for op in OPS
+        ),
+    ]
+    return Packed.of(b"\0".join(map(encoder.encode, messages)).decode().split("\0"))
 
 
-def _facts(graph: Graph, *columns: Array) -> list[Iterator[str]]:
-    names = graph.entities.names, graph.relations.names, graph.entities.names
-    return [map(of.__getitem__, column.tolist()) for of, column in zip(names, columns, strict=True)]
+def updates_of(graph: Graph, hops: Sequence[Hop], sure_threshold: float | None) -> list[Any]:
+    """Each event's list of updates, encoded. They go by hop, and then by falling score.
+
+    The engine leaves room for all the updates. If reasons overflow it, the last ones go.
+    """
+    scores = np.concatenate([hop.candidates["score"] for hop in hops])
+    words = _Words(
+        _forms(len(hops)), graph.entities.encoded(), graph.relations.encoded(), _spelt(scores)
+    )
+    least = math.inf if sure_threshold is None else float(sure_threshold)
+    frontiers, candidates, _ = zip(*hops, strict=True)
+    bounds, size = np.zeros(len(hops[0].truncated) + 1, np.int64), _USUAL_BYTES * len(scores)
+    while True:
+        out = np.empty(size + 2 * len(bounds), np.uint8)
+        if (size := _write_lists(out, bounds, words, frontiers, candidates, least)) <= len(out):
+            text = out.data
+            return [msgspec.Raw(text[start:end]) for start, end in pairwise(bounds.tolist())]
+
+
+def _spelt(scores: Array) -> Packed:
+    text = encoder.encode(scores.tolist())[1:-1]
+    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
+    bare = np.frombuffer(text.replace(b",", b""), np.uint8)
+    return Packed(np.concatenate(([0], commas - np.arange(len(commas)), [len(bare)])), bare)
+
+
+@kernel
+def _write_lists(
+    out: Array,
+    bounds: Array,
+    words: _Words,
+    frontiers: tuple[Array, ...],
+    candidates: tuple[Array, ...],
+    least: float,
+) -> int:
+    """Returns the bytes that it takes, which `out` may not have had."""
+    starts, ends = np.zeros(len(candidates), np.int64), np.zeros(len(candidates), np.int64)
+    orders = [_by_event_and_score(found) for found in candidates]
+    for event in range(len(bounds) - 1):
+        for hop, found in enumerate(candidates):
+            starts[hop] = ends[hop]
+            while ends[hop] < len(found) and found[ends[hop]]["event"] == event:
+                ends[hop] += 1
+        room = FOREVER  # for reasons; if the list is then too long, it is written again
+        while True:
+            at = first = put(out, bounds[event], words.forms, _OPEN)
+            earlier = spent = 0
+            for hop, found in enumerate(candidates):
+                for place in orders[hop][starts[hop] : ends[hop]]:
+                    one = found[place]
+                    if at > first:
+                        at = put(out, at, words.forms, _COMMA)
+                    form = _UPDATE + 6 * (4 * hop + 2 * (one["score"] >= least) + one["op"])
+                    at = _write_update(out, at, words, form, one, earlier + place)
+                    if spent <= room:
+                        end = _write_reasons(out, at, words, one, frontiers[hop][one["trigger"]])
+                        spent += end - at
+                        at = end if spent <= room else at
+                    at = put(out, at, words.forms, form + 5)
+                earlier += len(found)
+            bounds[event + 1] = put(out, at, words.forms, _CLOSE)
+            excess = bounds[event + 1] - bounds[event] - UPDATE_BYTES
+            if excess <= 0 or room != FOREVER:
+                break
+            room = spent - excess
+    return int(bounds[-1])
+
+
+@kernel
+def _by_event_and_score(candidates: Array) -> Array:
+    order, start = np.arange(len(candidates)), 0
+    for end in range(1, len(candidates) + 1):
+        if end == len(candidates) or candidates[end]["event"] != candidates[start]["event"]:
+            if end > start + 1:
+                scores = candidates["score"][start:end]
+                order[start:end] = start + np.argsort(-scores, kind="mergesort")
+            start = end
+    return order
+
+
+@inner
+def _write_reasons(out: Array, at: int, words: _Words, one: Record, cause: Record) -> int:
+    form = _TRIGGER + 4 * cause["op"]
+    at = _write_fact(out, at, words, form, cause["subject"], cause["relation"], cause["object"])
+    for level in range(one["evidence_count"]):
+        at, fact = put(out, at, words.forms, _COMMA), one["evidence"][level]
+        at = _write_fact(out, at, words, _SUPPORT, fact[0], fact[1], fact[2])
+    return at
+
+
+@inner
+def _write_update(out: Array, at: int, words: _Words, form: int, one: Record, score: int) -> int:
+    """Up to where its reasons start."""
+    at = _write_fact(out, at, words, form, one["subject"], one["relation"], one["object"])
+    return put(out, put(out, at, words.scores, score), words.forms, form + 4)
+
+
+@inner
+def _write_fact(
+    out: Array, at: int, words: _Words, form: int, subject: int, relation: int, object: int
+) -> int:
+    at = put(out, put(out, at, words.forms, form), words.entities, subject)
+    at = put(out, put(out, at, words.forms, form + 1), words.relations, relation)
+    at = put(out, put(out, at, words.forms, form + 2), words.entities, object)
+    return put(out, at, words.forms, form + 3)
 
 
 def encode_update_set(update_set: UpdateSet) -> bytes:
-    """The engine leaves room for all the updates. If reasons overflow it, the last ones go."""
+    """A forecast has what room the updates leave, and a little more. Its reasons go first."""
     encoded = encoder.encode(update_set)
-    if len(encoded) <= UPDATE_BYTES:
+    if len(encoded) <= UPDATE_BYTES or not update_set.forecast:
         return encoded
     excess = len(encoded) - len(encoder.encode(update_set.event)) - UPDATE_BYTES
-    expected = update_set.forecast.objects if update_set.forecast else []
-    explained: list[Update | ForecastObject] = [*update_set.updates, *expected]
-    for one in reversed(explained):
+    expected = update_set.forecast.objects
+    for one in reversed(expected):
         if excess <= 0:
             break
         excess -= len(encoder.encode(one.because)) - len("[]")

@@ -1,5 +1,6 @@
 """Arrays that grow, and what compiled code needs to use them as hash tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ripplekg.storage.jit import inner
+from ripplekg.storage.jit import inner, kernel
 
 Array = NDArray[Any]
 Record = Any  # one row of a structured array
@@ -32,8 +33,24 @@ def prefetch(_: Any, array: Any, place: Any) -> Any:
 
 
 @inner
-def scattered(key: int) -> int:
-    return ((key ^ (key >> 29)) * 0x2545F4914F6CDD1D) >> 32
+def home_of(key: int, size: int) -> int:
+    """Where a key belongs in a hash table of any size."""
+    return (((((key ^ (key >> 29)) * 0x2545F4914F6CDD1D) >> 33) & 0x7FFFFFFF) * size) >> 31
+
+
+@kernel
+def distinct(numbers: Array) -> tuple[Array, Array]:
+    """Like `np.unique` with its inverse, but in the order of first appearance, and faster."""
+    slots = np.full(2 * len(numbers) + 1, NONE, np.int64)
+    found, places, count = np.empty_like(numbers), np.empty(len(numbers), np.int64), 0
+    for place, number in enumerate(numbers):
+        slot = home_of(number, len(slots))
+        while slots[slot] != NONE and found[slots[slot]] != number:
+            slot = slot + 1 if slot + 1 < len(slots) else 0
+        if slots[slot] == NONE:
+            slots[slot], found[count], count = count, number, count + 1
+        places[place] = slots[slot]
+    return found[:count], places
 
 
 def table_for(count: int, old: Array | None = None, kind: type = np.int32) -> Array:
@@ -42,6 +59,13 @@ def table_for(count: int, old: Array | None = None, kind: type = np.int32) -> Ar
     if old is not None and slots <= len(old):
         return old
     return np.full(1 << slots.bit_length(), NONE, kind)
+
+
+def joined(parts: Sequence[Array]) -> Array:
+    """`np.concatenate` for rows of one type, which it would copy field by field."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
 def with_room(array: Array, size: int) -> Array:

@@ -21,12 +21,13 @@ from ripplekg.storage.index import (
     WITHDRAW,
     Index,
     append,
-    enter_pairs,
+    enter_facts,
     rows_until,
     views_of,
 )
-from ripplekg.storage.ledger import Ledger, Strings
+from ripplekg.storage.ledger import Ledger
 from ripplekg.storage.lists import USED, entries_for, heads_for, no_lists
+from ripplekg.storage.packed import Packed, Shelf, Strings
 from ripplekg.times import FOREVER
 
 OPS: tuple[Op, Op] = ("add", "delete")
@@ -45,8 +46,7 @@ class Vocabulary(dict[str, int]):
 
     def __init__(self) -> None:
         self.names: list[str] = []
-        self._sizes = np.zeros(0, np.int64)
-        self._sized = 0
+        self._encoded, self._encoded_count = Shelf(), 0
         # A faster way to the same numbers.
         self._ledger, self._by_ledger = Ledger(), np.zeros(16, np.int32)
 
@@ -68,17 +68,16 @@ class Vocabulary(dict[str, int]):
         self._by_ledger[new] = [self[name] for name in self._ledger.strings(new)]
         return np.asarray(self._by_ledger[entries])
 
-    def sizes(self) -> Array:
-        """The bytes that each name takes in JSON, by number."""
-        count = len(self.names)
-        if count == self._sized:
-            return self._sizes
-        self._sizes = with_room(self._sizes, count)
-        self._sizes[self._sized : count] = [
-            len(encoder.encode(name)) for name in self.names[self._sized : count]
-        ]
-        self._sized = count
-        return self._sizes
+    def encoded(self) -> Packed:
+        """Each name in JSON, by number."""
+        while names := self.names[self._encoded_count : self._encoded_count + _CHUNK]:
+            first = self._encoded_count
+            more = Packed.of([encoder.encode(name).decode() for name in names])
+            bounds, text = self._encoded.with_room(first, more)
+            self._encoded_count += len(names)
+            bounds[first : self._encoded_count + 1] = bounds[first] + more.bounds
+            text[bounds[first] : bounds[self._encoded_count]] = more.text[: more.bounds[-1]]
+        return self._encoded.packed
 
 
 class Assertions(NamedTuple):
@@ -142,12 +141,8 @@ class Graph:
         """The last history row at or before each seq."""
         return rows_until(self.history, np.ascontiguousarray(seqs, np.int64)) - 1
 
-    def views(self, seqs: Array, times: Array) -> Array:
-        """The graph as it stood just after each seq, with ages counted up to each time."""
-        return self.views_after(self.rows_of(seqs), times)
-
     def views_after(self, rows: Array, times: Array) -> Array:
-        """Likewise, just after each history row."""
+        """The graph as it stood just after each history row, with ages counted up to each time."""
         return views_of(self.history, rows.astype(np.int64) + 1, np.array(times, np.int64))
 
     def last_asserted(self, rows: Array) -> Array:
@@ -177,10 +172,11 @@ class Graph:
                 self.index = self.index._replace(**{name: with_room(array, size)})
         total = LISTS_AN_ASSERTION * (self.row_count + more)
         entries = entries_for(self.index.entries, self.index.space, total)
-        pairs = table_for(self.fact_count + more, self.index.pairs)
-        if pairs is not self.index.pairs:
-            enter_pairs(pairs, self.index.facts[: self.fact_count])
-        self.index = self.index._replace(entries=entries, pairs=pairs)
+        slots = table_for(self.fact_count + more, self.index.slots)
+        is_new = slots is not self.index.slots
+        self.index = self.index._replace(entries=entries, slots=slots)
+        if is_new:
+            enter_facts(self.index, self.fact_count)
 
     def _sizes(self, more: int) -> dict[str, int]:
         rows, facts = self.row_count + more, self.fact_count

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array, Record, prefetch, scattered
+from ripplekg.storage.arrays import NONE, Array, Record, home_of, prefetch
 from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.lists import head_of, list_key, prefetch_head, push, span_below
+from ripplekg.storage.lists import list_key, prefetch_end, prefetch_head, push, span_below
 from ripplekg.times import FOREVER
 
 ADD, DELETE, WITHDRAW = 0, 1, 2
@@ -23,7 +23,7 @@ LISTS_AN_ASSERTION = 5  # at most
 _AHEAD = 4  # assertions
 
 TRIPLE = [("subject", "i4"), ("relation", "i4"), ("object", "i4")]
-FACT = np.dtype([*TRIPLE, ("next_in_pair", "i4"), ("latest", "i4")])
+FACT = np.dtype([*TRIPLE, ("latest", "i4")])
 # A WITHDRAW undoes the assertions of its fact that were made at the seq `withdraws`.
 ASSERTION = np.dtype(
     [("seq", "i8"), ("time", "i8"), ("withdraws", "i8"), *TRIPLE, ("op", "i4"), ("event", "?")]
@@ -52,48 +52,55 @@ class Index(NamedTuple):
     heads: Array
     entries: Array
     space: Array
-    pairs: Array  # a hash table of the newest fact from each subject to each object
+    slots: Array  # a hash table of facts; the bits that their numbers leave hold more of the hash
     facts: Array
     history: Array
     repeats: Array
 
 
 @inner
-def _pair_home(pairs: Array, subject: int, object: int) -> int:
-    return scattered((subject << 30) | object) & (len(pairs) - 1)
+def _hash_of(subject: int, relation: int, object: int) -> int:
+    return home_of((subject << 32 | object) + relation * 0x5851F42D4C957F2D, 1 << 31)
 
 
 @inner
-def _pair_slot(pairs: Array, facts: Array, subject: int, object: int) -> int:
-    slot = _pair_home(pairs, subject, object)
-    while pairs[slot] != NONE:
-        fact = facts[pairs[slot]]
-        if fact["subject"] == subject and fact["object"] == object:
-            break
-        slot = (slot + 1) & (len(pairs) - 1)
+def _slot(index: Index, subject: int, relation: int, object: int) -> int:
+    """A fact's place in `slots`, or the free one where it belongs."""
+    hashed, mask = _hash_of(subject, relation, object), len(index.slots) - 1
+    slot = hashed & mask
+    while index.slots[slot] != NONE:
+        if index.slots[slot] ^ hashed <= mask:
+            one = index.facts[index.slots[slot] & mask]
+            if (one["subject"], one["relation"], one["object"]) == (subject, relation, object):
+                break
+        slot = (slot + 1) & mask
     return slot
 
 
-@kernel
-def enter_pairs(pairs: Array, facts: Array) -> None:
-    for number, fact in enumerate(facts):
-        later = facts[min(number + 4 * _AHEAD, len(facts) - 1)]
-        prefetch(pairs, _pair_home(pairs, later["subject"], later["object"]))
-        pairs[_pair_slot(pairs, facts, fact["subject"], fact["object"])] = number
+@inner
+def _enter(index: Index, fact: int) -> None:
+    one = index.facts[fact]
+    triple = one["subject"], one["relation"], one["object"]
+    index.slots[_slot(index, *triple)] = _hash_of(*triple) & -len(index.slots) | fact
 
 
 @inner
-def first_in_pair(index: Index, subject: int, object: int) -> int:
-    """The newest fact from `subject` to `object`, in any view. `next_in_pair` leads to the rest."""
-    return int(index.pairs[_pair_slot(index.pairs, index.facts, subject, object)])
+def _prefetch_slot(index: Index, one: Record) -> None:
+    hashed = _hash_of(one["subject"], one["relation"], one["object"])
+    prefetch(index.slots, hashed & (len(index.slots) - 1))
+
+
+@kernel
+def enter_facts(index: Index, count: int) -> None:
+    for fact in range(count):
+        _prefetch_slot(index, index.facts[min(fact + 4 * _AHEAD, count - 1)])
+        _enter(index, fact)
 
 
 @inner
 def find_fact(index: Index, subject: int, relation: int, object: int) -> int:
-    fact = first_in_pair(index, subject, object)
-    while fact != NONE and index.facts[fact]["relation"] != relation:
-        fact = index.facts[fact]["next_in_pair"]
-    return fact
+    entry = index.slots[_slot(index, subject, relation, object)]
+    return NONE if entry == NONE else int(entry & (len(index.slots) - 1))
 
 
 @inner
@@ -160,6 +167,15 @@ def edge_at(index: Index, place: int) -> int:
 
 
 @inner
+def prefetch_edges(index: Index, start: int, end: int) -> None:
+    """Ask for the facts at these places and for their states, so as to wait for all at once."""
+    for place in range(start, end):
+        prefetch(index.facts, edge_at(index, place) >> 1)
+    for place in range(start, end):
+        prefetch(index.history, index.facts[edge_at(index, place) >> 1]["latest"])
+
+
+@inner
 def far_end(index: Index, edge: int) -> int:
     fact = index.facts[edge >> 1]
     return int(fact["object"] if edge & 1 == OUT else fact["subject"])
@@ -196,8 +212,7 @@ def _push(index: Index, key: int, number: int) -> None:
 def _insert_fact(index: Index, number: int, subject: int, relation: int, object: int) -> None:
     fact = index.facts[number]
     fact["subject"], fact["relation"], fact["object"] = subject, relation, object
-    slot = _pair_slot(index.pairs, index.facts, subject, object)
-    fact["next_in_pair"], index.pairs[slot] = index.pairs[slot], number
+    _enter(index, number)
     for direction in range(2):
         entity, edge = subject if direction == OUT else object, 2 * number + direction
         _push(index, _edges_key(entity, relation, direction), edge)
@@ -236,17 +251,13 @@ def _repeat(index: Index, row: Record, withdraws: int) -> None:
 @inner
 def _look_ahead(index: Index, new: Record, is_near: bool) -> None:
     """Ask for what an assertion will touch: its slots and, when it is near, where they lead."""
-    pair = _pair_home(index.pairs, new["subject"], new["object"])
-    if is_near:
-        prefetch(index.facts, index.pairs[pair])
-    else:
-        prefetch(index.pairs, pair)
+    if not is_near:
+        _prefetch_slot(index, new)
     for direction in range(2):
         entity = new["subject"] if direction == OUT else new["object"]
         for key in (_edges_key(entity, new["relation"], direction), list_key(_ENTITY, entity, 0)):
             if is_near:
-                head = head_of(index.heads, key)
-                prefetch(index.entries, head["start"] + head["length"] - 1)
+                prefetch_end(index.heads, index.entries, key)
             else:
                 prefetch_head(index.heads, key)
 

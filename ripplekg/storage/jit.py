@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core.caching import InTreeCacheLocator
+from numba.core.extending import _Intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,8 +21,11 @@ def kernel(function: F) -> F:
 
 
 def inner(function: F) -> F:
-    """Compile a function that allocates nothing, and so need not count references to arrays."""
-    return _compile(function, _nrt=False)
+    """Compile a function that allocates nothing, and so need not count references to arrays.
+
+    It is inlined, since a call would copy each of the index's array headers.
+    """
+    return _compile(function, _nrt=False, forceinline=True)
 
 
 class _ByContent(InTreeCacheLocator):  # type: ignore[misc]
@@ -52,6 +56,7 @@ def _digest(module_name: str) -> str:
         value.__module__
         for value in vars(module).values()
         if numba.extending.is_jitted(value)
+        or isinstance(value, _Intrinsic)
         or (isinstance(value, type) and issubclass(value, tuple))
     }
     parts = [_digest(name) for name in sorted(imported - {module_name})]

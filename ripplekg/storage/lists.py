@@ -11,7 +11,7 @@ while they grow. Three arrays hold them:
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array, Record, prefetch, scattered, with_room
+from ripplekg.storage.arrays import NONE, Array, Record, home_of, prefetch, with_room
 from ripplekg.storage.jit import inner, kernel
 
 HEAD = np.dtype([("key", "i8"), ("start", "u4"), ("length", "i4")])
@@ -26,9 +26,9 @@ def no_lists(entry: np.dtype[np.void]) -> tuple[Array, Array, Array]:
 
 def heads_for(heads: Array, space: Array, more: int) -> Array:
     """`heads`, if it has room for so many new lists, or else a larger table."""
-    if (count := int(space[COUNT]) + more) * 4 < len(heads) * 3:
+    if (count := int(space[COUNT]) + more) * 5 < len(heads) * 4:
         return heads
-    larger = np.zeros(2 * count, HEAD)
+    larger = np.zeros(count * 7 // 4, HEAD)
     _rehash(heads, larger)
     return larger
 
@@ -45,14 +45,9 @@ def list_key(kind: int, first: int, second: int) -> int:
 
 
 @inner
-def _home(heads: Array, key: int) -> int:
-    return ((scattered(key) & 0x7FFFFFFF) * len(heads)) >> 31
-
-
-@inner
 def head_of(heads: Array, key: int) -> Record:
     """A list's head, or the empty one that it would get."""
-    slot = _home(heads, key)
+    slot = home_of(key, len(heads))
     while heads[slot]["key"] != key and heads[slot]["key"] != 0:
         slot = slot + 1 if slot + 1 < len(heads) else 0
     return heads[slot]
@@ -60,7 +55,13 @@ def head_of(heads: Array, key: int) -> Record:
 
 @inner
 def prefetch_head(heads: Array, key: int) -> None:
-    prefetch(heads, _home(heads, key))
+    prefetch(heads, home_of(key, len(heads)))
+
+
+@inner
+def prefetch_end(heads: Array, entries: Array, key: int) -> None:
+    head = head_of(heads, key)
+    prefetch(entries, np.int64(head["start"]) + head["length"] - 1)
 
 
 @inner

@@ -1,13 +1,16 @@
-"""What the first occurrence of each event's id fixed, in arrays."""
+"""What the first occurrence of each event's id fixed. Old ones are seldom read, and lie on disk."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array, with_room
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
-from ripplekg.storage.ledger import Ledger, Strings
+from ripplekg.storage.growing import Growing
+from ripplekg.storage.ledger import Ledger
+from ripplekg.storage.packed import Strings
 
 _ENTRY = np.dtype([("digest", "u8"), ("row", "i4"), ("backfill", "?")])  # `row` is in the history
 
@@ -22,9 +25,9 @@ class Receipt(NamedTuple):
 class Receipts(Mapping[str, Receipt]):
     """By id, in the order of the log. An event's place is its number in that order, from 0."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, store: Path | None) -> None:
         self._graph = graph
-        self._ids, self._entries = Ledger(), np.zeros(16, _ENTRY)
+        self._ids, self._entries = Ledger(store), Growing(_ENTRY, store)
         self._count = 0
 
     def __len__(self) -> int:
@@ -58,10 +61,10 @@ class Receipts(Mapping[str, Receipt]):
         return self._in_history("time", places)
 
     def digests(self, places: Array) -> Array:
-        return self._entries["digest"][places]
+        return self._entries.array["digest"][places]
 
     def backfilled(self, places: Array) -> Array:
-        return self._entries["backfill"][places]
+        return self._entries.array["backfill"][places]
 
     def admit(self, ids: Strings) -> Array:
         """Which of these ids come for the first time. They count once they are `settle`d."""
@@ -70,10 +73,9 @@ class Receipts(Mapping[str, Receipt]):
 
     def settle(self, rows: Array, digests: Array, backfill: Array | bool) -> None:
         """For the ids that have been admitted, once their events are in the graph."""
-        self._entries = with_room(self._entries, len(self._ids))
-        entries = self._entries[self._count : len(self._ids)]
+        entries = self._entries.with_room(len(self._ids))[self._count : len(self._ids)]
         entries["row"], entries["digest"], entries["backfill"] = rows, digests, backfill
         self._count = len(self._ids)
 
     def _in_history(self, column: str, places: Array) -> Array:
-        return np.asarray(self._graph.history[column][self._entries["row"][places]])
+        return np.asarray(self._graph.history[column][self._entries.array["row"][places]])

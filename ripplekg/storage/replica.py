@@ -16,7 +16,7 @@ from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay
 from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
 from ripplekg.storage.index import WITHDRAW
-from ripplekg.storage.ledger import Strings, as_arrow
+from ripplekg.storage.packed import Strings, as_arrow
 from ripplekg.storage.receipts import Receipts
 from ripplekg.storage.store import LogPosition, Store
 from ripplekg.times import FOREVER, parse_time
@@ -45,7 +45,7 @@ class Replica:
         self.texts: dict[int, str] = {}
         self._keeps_texts = False
         self.graph = Graph()
-        self.receipts = Receipts(self.graph)
+        self.receipts = Receipts(self.graph, store.path if store else None)
         self.feedback: dict[str, tuple[int, Feedback]] = {}
         self.applied_sure: dict[str, tuple[int, Feedback]] = {}
         self.retracted: set[str] = set()
@@ -221,7 +221,7 @@ class Replica:
         if self.store:
             self.store.add(table, rows)
 
-    def _restore(self, store: Store) -> None:
+    def _restore_events(self, store: Store) -> None:
         [(count,)] = store.query("SELECT count(*) FROM assertions")
         self.graph.make_room(count)
         # Tables are only appended to, and DuckDB reads them in that order.
@@ -236,6 +236,10 @@ class Replica:
             self.receipts.admit(ids)
             own = rows[len(self.receipts) :][: len(ids)]
             self.receipts.settle(own, digests.to_numpy(), backfill.to_numpy(zero_copy_only=False))
+
+    def _restore(self, store: Store) -> None:
+        with store.scanning():
+            self._restore_events(store)
         for seq, received, body in store.query("FROM activations ORDER BY seq"):
             self.activated_at[seq] = received
             self.activations.append((seq, msgspec.json.decode(body, type=Activation)))

@@ -20,9 +20,9 @@ from ripplekg.errors import RippleError
 STORE_FORMAT = 1
 
 # Left alone, DuckDB would fill most of the memory with its cache.
-_LIMITS: dict[str, Any] = {"memory_limit": "256MB", "threads": 1}
+_LIMITS: dict[str, Any] = {"memory_limit": "128MB", "threads": 1}
 
-_CHECKPOINT = "16MB"
+_SCANNING_LIMIT, _CHECKPOINT = "32MB", "16MB"
 _FIRST_SET = "first update set"
 _ROW_GROUP = 16_384  # each checkpoint writes the last group of rows again
 
@@ -192,10 +192,18 @@ class Store:
         """For another thread. It sees what has been committed."""
         return self._db.cursor().execute("USE store")
 
+    @contextmanager
+    def scanning(self) -> Iterator[None]:
+        """For reading all once. The memory of a cache would never be given back to the system."""
+        self.query(f"SET memory_limit = '{_SCANNING_LIMIT}'")
+        yield
+        self.query(f"SET memory_limit = '{_LIMITS['memory_limit']}'")
+        pa.default_memory_pool().release_unused()
+
     def batches(self, sql: str) -> Iterator[list[pa.Array]]:
         """Run SQL on what has been committed, and yield its columns, some rows at a time."""
         with self.cursor() as cursor:
-            for batch in cursor.sql(sql).to_arrow_reader(100_000):
+            for batch in cursor.sql(sql).to_arrow_reader(50_000):
                 yield batch.columns
 
     def published(self, seqs: Sequence[int]) -> dict[int, bytes]:

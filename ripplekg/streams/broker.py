@@ -47,6 +47,9 @@ _PROPERTIES = {
     "group.min.session.timeout.ms": "1000",
     "log.cleaner.dedupe.buffer.size": "8388608",
     "log.retention.ms": "-1",
+    # It shares a few cores with its clients, where more threads only mean more switching.
+    "num.network.threads": "1",
+    "num.io.threads": "2",
 }
 
 

@@ -22,6 +22,8 @@ from aiokafka.errors import (
     OffsetOutOfRangeError,
 )
 from faust.transport.drivers import aiokafka as driver
+from mode import Service
+from mode.utils.futures import maybe_async
 
 from ripplekg.errors import RippleError
 from ripplekg.progress import warn
@@ -38,10 +40,25 @@ _ABOVE_ALL = 2**62  # Faust drops a message whose offset is below the last
 
 
 class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
-    """Faust's consumer thread. It keeps the heartbeat going while the worker is busy."""
+    """Faust's consumer thread, run as a plain service on the worker's own event loop.
+
+    Slow work has its own thread, so the heartbeat goes on. A second loop would add two hand-overs
+    of the interpreter's lock to each fetch.
+    """
+
+    wait_for_shutdown = False
+    start, maybe_start = Service.start, Service.maybe_start
+    stop, crash = Service.stop, Service.crash
+    _stop_children, _stop_futures = Service._stop_children, Service._stop_futures
 
     _fetched: Offsets
     _has_backlog = True
+
+    async def call_thread(self, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        return await maybe_async(work(*arguments, **options))
+
+    async def on_stop(self) -> None:
+        await self.on_thread_stop()
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         # Faust's own would read aborted transactions, and skip expired records without a word.
@@ -62,9 +79,6 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         )
 
     async def seek_to_committed(self) -> Offsets:
-        return await self.call_thread(self._seek_to_committed)  # type: ignore[no-any-return]
-
-    async def _seek_to_committed(self) -> Offsets:
         consumer = self._ensure_consumer()
         starts: Offsets = await consumer.beginning_offsets(list(consumer.assignment()))
         for partition, first in starts.items():
@@ -81,7 +95,6 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         return starts
 
     async def getmany(self, *arguments: Any, **options: Any) -> Any:
-        """This one runs in the worker's own thread."""
         if not self._has_backlog:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -151,7 +164,7 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
 class _Consumer(driver.Consumer):  # type: ignore[misc]
     def _new_consumer_thread(self) -> GroupMember:
-        return GroupMember(self, loop=self.loop, beacon=self.beacon)
+        return GroupMember(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
 
     def on_buffer_full(self, _: object) -> None:
         """A full buffer holds up the fetcher anyway. Faust would also pause it for a second."""

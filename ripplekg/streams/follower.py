@@ -3,9 +3,12 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 import filelock
@@ -22,6 +25,8 @@ from ripplekg.streams.errands import Errand, Errands
 from ripplekg.streams.log import Log, Written
 from ripplekg.times import FOREVER, now
 
+T = TypeVar("T")
+
 _COMMIT_SECONDS, _COMMIT_SEQS = 5, 100_000
 _SMALL_BYTES = 20_000
 _FORGETTINGS = 100  # in the time for which update sets are kept
@@ -37,11 +42,16 @@ class Follower:
         self._committed_at, self._committed = time.monotonic(), replica.position
         self._keep_sets, self._forget_at = keep_sets, 0
         self._commits = Errands(most=1)
+        self._thread = ThreadPoolExecutor(1)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Always the same one, since each thread would keep the memory that it has freed."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def follow(self, wait: float = 0) -> list[LogRecord]:
         """Apply the records that come within `wait` seconds, and return them."""
         records = await self.log.read(wait)
-        return await asyncio.to_thread(self._apply, records) if records else []
+        return await self.in_thread(partial(self._apply, records)) if records else []
 
     async def reach(self, offset: int) -> None:
         """Apply all records before this offset."""
@@ -60,7 +70,7 @@ class Follower:
         if len(written.value) < _SMALL_BYTES:  # the way to a thread and back would take longer
             self.replica.apply(written.record, written.offset)
         else:
-            await asyncio.to_thread(self.replica.apply, written.record, written.offset)
+            await self.in_thread(partial(self.replica.apply, written.record, written.offset))
         self.replica.log_id = _log_id(written.value)
 
     async def catch_up(self) -> None:

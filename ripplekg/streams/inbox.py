@@ -3,9 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
@@ -13,8 +12,6 @@ from aiokafka.errors import KafkaError
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.faust_app import InputApp, Offsets
 from ripplekg.streams.intake import Batch, Input
-
-T = TypeVar("T")
 
 _MAX_BYTES = 1_000_000
 _BYTES_PER_RECORD = 100
@@ -74,7 +71,7 @@ class Inbox:
 
     async def commit(self, offsets: Offsets) -> None:
         if offsets:
-            self._committed |= await self._in_thread(self.app.member.commit_offsets(offsets))
+            self._committed |= await self.app.member.commit_offsets(offsets)
 
     def let_go(self) -> None:
         if self._handover:
@@ -89,7 +86,7 @@ class Inbox:
         """Keep `lag` up to date, for ever."""
         while True:
             with suppress(KafkaError, TimeoutError):
-                self._note(await self._in_thread(self.app.member.survey()))
+                self._note(await self.app.member.survey())
             await asyncio.sleep(_SURVEY_SECONDS)
 
     def _note(self, survey: dict[TopicPartition, tuple[int, int, int]]) -> None:
@@ -128,11 +125,6 @@ class Inbox:
             await asyncio.wait_for(self._handover.wait(), _HANDOVER_SECONDS)
         self._handover = None
         self._done, self._committed, self._waiting_since, self.lag = {}, {}, {}, {}
-
-    async def _in_thread(self, work: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(work, self.app.member.thread_loop)
-        )
 
 
 @asynccontextmanager

@@ -1,7 +1,5 @@
 """The worker's Prometheus metrics. The worker calls these hooks, and knows nothing else of them."""
 
-import resource
-import sys
 from bisect import bisect_left
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +10,7 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
 from ripplekg.inference.processor import Answers
+from ripplekg.memory import peak_bytes
 from ripplekg.messages import Activation, Event
 from ripplekg.storage.replica import Replica
 from ripplekg.streams.faust_app import Offsets
@@ -71,7 +70,8 @@ class WorkerMetrics:
         self._latency.observe({})
         self.registry.register(self._latency)
         self.registry.register(self._size)
-        gauge("peak_memory_bytes", "The most memory that was ever resident.").set_function(_peak)
+        peak = gauge("peak_memory_bytes", "The most memory that was ever resident.")
+        peak.set_function(peak_bytes)
         self._lag = gauge("input_lag_records", "Input records not yet done.", "topic", "partition")
         self._log_lag = gauge("log_lag_records", "Log records that the replica has yet to apply.")
         self._seq = gauge("replica_seq", "The last seq that the replica has applied.")
@@ -84,7 +84,6 @@ class WorkerMetrics:
         self._certified = gauge("certified", "1 if the active thresholds are certified.")
         self._healthy = gauge("healthy", "1 while /healthz finds nothing wrong.")
         self._healthy.set_function(lambda: problem() is None)
-        self._hops = 0
         self._lagging: Offsets = {}
         for mode in ("live", "backfill"):
             self._events.labels(mode)
@@ -96,13 +95,11 @@ class WorkerMetrics:
 
     def on_publish(self, answers: Answers) -> None:
         self._sets.inc(len(answers.published))
-        self._repeats.inc(len(answers.published) - len(answers.fresh))
-        self._truncated.inc(sum(one.truncated for one in answers.fresh))
-        hops = [[update.hop for update in one.updates] for one in answers.fresh if one.updates]
-        for hop in range(1, self._hops + 1):
-            sizes = Tally(of_set.count(hop) for of_set in hops)
-            sizes[0] += len(answers.fresh) - len(hops)
-            self._size.observe(sizes, str(hop))
+        self._repeats.inc(len(answers.published) - sum(len(one.seqs) for one in answers.fresh))
+        for scored in answers.fresh:
+            self._truncated.inc(scored.truncated)
+            for hop, sizes in enumerate(scored.sizes, 1):
+                self._size.observe(Tally(sizes.tolist()), str(hop))
 
     def on_batch_done(self, batch: Batch) -> None:
         self._rejections.inc(len(batch.rejections))
@@ -115,7 +112,6 @@ class WorkerMetrics:
         self._model.labels(activation.model or "none").set(1)
         self._provider.labels(provider).set(1)
         self._certified.set(activation.guarantee.certified)
-        self._hops = len(activation.thresholds)
         for hop, threshold in enumerate(activation.thresholds, 1):
             self._threshold.labels(hop).set(threshold)
 
@@ -131,8 +127,3 @@ class WorkerMetrics:
         if self._dropped_before is not None:  # what the log held at the start is no news
             self._dropped.inc(replica.waiting.dropped - self._dropped_before)
         self._dropped_before = replica.waiting.dropped
-
-
-def _peak() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

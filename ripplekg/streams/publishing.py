@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ Record = tuple[bytes | None, bytes]
 
 
 async def publish(producer: AIOKafkaProducer, topic: Topic, records: Iterable[Record]) -> None:
-    """Either all records have keys, or none has one and all go to partition 0."""
+    """Either all records have keys, or none has one and all go to the topic's first partition."""
     records = list(records)
     by_partition: dict[int, list[Record]] = defaultdict(list)
     if any(keys := [key or b"" for key, _ in records]):
@@ -37,11 +38,13 @@ async def publish(producer: AIOKafkaProducer, topic: Topic, records: Iterable[Re
                 batch = producer.create_batch()
         yield batch
 
-    async def send(partition: int, records: list[Record]) -> None:
-        for batch in batches(records):
-            await (await producer.send_batch(batch, topic.name, partition=partition))
-
-    await asyncio.gather(*(send(*item) for item in by_partition.items()))
+    for turn in zip_longest(*map(batches, by_partition.values())):
+        acks = [
+            await producer.send_batch(batch, topic.name, partition=topic.partitions[spot].partition)
+            for spot, batch in zip(by_partition, turn, strict=True)
+            if batch is not None
+        ]
+        await asyncio.gather(*acks)
 
 
 def partitions_of(keys: list[bytes], count: int) -> list[int]:

@@ -27,7 +27,7 @@ from ripplekg.streams.health import Health
 from ripplekg.streams.inbox import Inbox, open_inbox
 from ripplekg.streams.intake import Accepted, Batch, encode_rejection
 from ripplekg.streams.lifecycle import Stop, run_until_signal
-from ripplekg.streams.log import open_log
+from ripplekg.streams.log import Written, open_log
 from ripplekg.streams.metrics import WorkerMetrics
 from ripplekg.streams.monitoring import serve_http
 from ripplekg.streams.publishing import publish
@@ -56,48 +56,60 @@ class Worker:
     _refused: str | None = None
     _choice: Activation | None = None  # loaded, and yet to be activated
     _newest: str | None = None
-    # The next batch is begun while the broker has yet to acknowledge the results of the last.
+    _looking: asyncio.Task[None] = field(init=False)
+    _commit_at: float = 0
+    _tend_at: float = 0
+    # While one batch is scored, the next is fetched and logged, and the last ones are published.
+    # Only the errands of `_scoring` touch the replica.
+    _scoring: Errands = field(default_factory=lambda: Errands(most=1))
     _publishing: Errands = field(default_factory=lambda: Errands(most=3))
 
     async def run(self, inbox: Inbox, stop: Stop) -> None:
         """An error ends the process with nothing more committed, so its input comes again."""
         max_future = parse_duration(self.settings.max_future)
-        commit_at = follow_at = 0.0
-        looking = asyncio.create_task(self._look_ahead())
+        size, self._looking = self.settings.batch_size, asyncio.create_task(self._look_ahead())
         while not stop.asked:
             batch = Batch(max_future)
-            await inbox.fill(batch, self.settings.batch_size, _IDLE_SECONDS)
-            if batch.records:
-                await self._handle(batch, inbox)
+            await inbox.fill(batch, size, _IDLE_SECONDS)
+            parts = [(part, await self._log(part)) for part in batch.parts(size)]
+            await self._scoring.add(partial(self._handle, parts, batch, inbox))
+            if len(batch) < size:  # no backlog: a fetch made now would miss what comes meanwhile
+                await self._scoring.settle()
             if inbox.rebalancing:
                 await self._commit_all(inbox)
                 inbox.let_go()
-            if batch.records and time.monotonic() < follow_at:
-                continue
-            await self._publishing.check()
-            await self.follower.follow()
-            await self.load_active_model()
-            if time.monotonic() > commit_at:
-                await self._begin_commit(inbox)
-                commit_at = time.monotonic() + _COMMIT_SECONDS
-            if looking.done():
-                await looking
-            await self.adopt_choice()
-            self.metrics.on_progress(inbox.lag, self.follower.log.lag(), self.follower.replica)
-            follow_at = time.monotonic() + _IDLE_SECONDS
         await self._commit_all(inbox)
 
-    async def _handle(self, batch: Batch, inbox: Inbox) -> None:
-        for part in batch.parts(self.settings.batch_size):
-            entries = [accepted.entry for accepted in part]
-            origins = {
-                place: one.origin for place, one in enumerate(part) if type(one.entry) is Feedback
-            }
-            for one in await self.follower.log.write(entries, part[0].backfill, origins=origins):
+    async def _log(self, part: list[Accepted]) -> list[Written]:
+        origins = {at: one.origin for at, one in enumerate(part) if type(one.entry) is Feedback}
+        entries = [accepted.entry for accepted in part]
+        return await self.follower.log.write(entries, part[0].backfill, origins=origins)
+
+    async def _handle(
+        self, parts: list[tuple[list[Accepted], list[Written]]], batch: Batch, inbox: Inbox
+    ) -> None:
+        for part, written in parts:
+            for one in written:
                 await self.follower.take(one)
             self.metrics.on_append(part)
             await self._answer(part, batch)
-        await self._publishing.add(partial(self._finish, batch, inbox))
+        if batch.records:
+            await self._publishing.add(partial(self._finish, batch, inbox))
+        if not batch.records or time.monotonic() > self._tend_at:
+            await self._tend(inbox)
+            self._tend_at = time.monotonic() + _IDLE_SECONDS
+
+    async def _tend(self, inbox: Inbox) -> None:
+        await self._publishing.check()
+        await self.follower.follow()
+        await self.load_active_model()
+        if time.monotonic() > self._commit_at:
+            await self._begin_commit(inbox)
+            self._commit_at = time.monotonic() + _COMMIT_SECONDS
+        if self._looking.done():
+            await self._looking
+        await self.adopt_choice()
+        self.metrics.on_progress(inbox.lag, self.follower.log.lag(), self.follower.replica)
 
     async def _answer(self, part: list[Accepted], batch: Batch) -> None:
         """Send off the update sets, and add a rejection for each event with a reused id."""
@@ -126,6 +138,7 @@ class Worker:
         await self.follower.begin_commit(then=partial(inbox.commit, inbox.uncommitted()))
 
     async def _commit_all(self, inbox: Inbox) -> None:
+        await self._scoring.settle()
         await self._publishing.settle()
         await self._begin_commit(inbox)
         await self.follower.committed()
@@ -146,7 +159,7 @@ class Worker:
         """No other model may stand in for the one on the log, so wait until it can be loaded."""
         while True:
             try:
-                result = await asyncio.to_thread(work)
+                result = await self.follower.in_thread(work)
             except RippleError as error:
                 if self.health.model_problem != str(error):
                     warn(f"stalled until this is put right: {error}")
@@ -161,7 +174,7 @@ class Worker:
         choice, self._choice = self._choice, None
         if choice is None:
             return
-        await asyncio.to_thread(self.processor.prepare, choice)
+        await self.follower.in_thread(partial(self.processor.prepare, choice))
         await self.follower.catch_up()  # another process may have been quicker
         active = self.follower.replica.active
         if not active or active.chosen_at < choice.chosen_at:

@@ -3,13 +3,14 @@
 import json
 
 from click.testing import CliRunner
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from ripplekg.cli import main
 from ripplekg.inference.model import Calibration, Design, activation_of, save
 from ripplekg.inference.processor import Processor
 from ripplekg.inference.rules import load_pack
-from ripplekg.messages import Guarantee, LogRecord
+from ripplekg.messages import Guarantee, LogRecord, UpdateSet
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
@@ -88,7 +89,7 @@ class Writer:
         self.replica.apply(record)
         answers = self.processor.answer(record.events if answer else [])
         self.replica.commit()
-        return answers.fresh
+        return [decode(body, type=UpdateSet) for one in answers.fresh for body in one.bodies]
 
     def run(self, *arguments, code=0):
         return run(self.home, *arguments, code=code)

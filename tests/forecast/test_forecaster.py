@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ripplekg.inference.forecast.card import Card
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.forecast.timeline import Timeline
+from ripplekg.inference.runtime import Session
 from ripplekg.messages import Change, Feedback, LogRecord
 from ripplekg.storage.replica import Replica
 from tests.forecast.streams import append, day, event, graph_of, stream
@@ -54,6 +55,16 @@ def test_a_forecast_is_a_function_of_the_log_up_to_its_event(kind, forecaster_fo
     whole = at_once.rank(queries).scores
     for part in (slice(0, 1), slice(7, 10), slice(123, 300)):
         assert at_once.rank(queries[part]).scores.tobytes() == whole[part].tobytes()
+
+
+@pytest.mark.parametrize("kind", ["ranker", "titer"])
+def test_runs_of_a_gpus_size_give_the_same_forecasts(kind, forecaster_folder, monkeypatch):
+    graph = graph_of(stream(days=30))
+    seqs, usual = graph.history["seq"][-70:], Forecaster(forecaster_folder(kind), graph, "cpu")
+    monkeypatch.setattr(Session, "appetite", property(lambda _: 2, lambda *_: None), raising=False)
+    padded = Forecaster(forecaster_folder(kind), graph, "cpu")
+    assert padded._titer._runs.unit == padded._titer._runs.most
+    assert padded.forecast(seqs, 1e-4) == usual.forecast(seqs, 1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ripplekg.inference.forecast.card import STAY, Reader
+from ripplekg.inference.forecast.card import Reader
 from ripplekg.inference.forecast.titer import (
     ALL_PATHS,
     BEST_PATH,
@@ -12,7 +12,6 @@ from ripplekg.inference.forecast.titer import (
     moved,
     query_inputs,
     starts,
-    step_inputs,
 )
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast import loop
@@ -66,22 +65,22 @@ def test_a_wide_beam_in_onnx_agrees_with_trying_every_path_in_torch(merge, combi
     queries = past.at_their_time(past.rows(day(7), day(8))).queries
     walks = Titer(tmp_path, reader, "cpu").walk(queries, 10_000, 40, merge)
 
-    nodes, came_by = starts(queries), np.full(len(queries), STAY, np.int32)
+    nodes = starts(queries)
     totals, memory, edges = np.zeros(len(nodes)), None, past.timeline.lists.edges
     with torch.no_grad():
         asked = model.start(**tensors(query_inputs(reader, queries)))
         for step in range(STEPS):
             actions = actions_at(reader, queries, nodes, step)
-            inputs = tensors(step_inputs(reader, nodes, came_by, actions))
+            inputs = tensors(actions.inputs())
             scores, memory = model.step(**inputs, asked=asked[nodes["query"]], memory=memory)
-            origins, choices = np.nonzero(actions.relation_rows)
+            origins, choices = np.nonzero(actions.relations)
             taken = edges[actions.edges[origins, choices]][choices > 0]
             assert (taken["tick"] <= nodes["tick"][origins][choices > 0]).all()
             assert (taken["tick"] < queries["tick"][0]).all()
             assert step or choices.all()
-            totals, memory = totals[origins] + scores.numpy()[origins, choices], memory[origins]
-            came_by = actions.relation_rows[origins, choices]
-            nodes = moved(reader, nodes, actions, origins, choices)
+            totals = totals[origins] + scores.log_softmax(1).numpy()[origins, choices]
+            memory = memory[origins]
+            nodes = moved(past.timeline.lists, nodes, actions, origins.copy(), choices.copy(), step)
     best = np.zeros((len(queries), len(past.graph.entities)))
     combine.at(best, (nodes["query"], nodes["entity"]), np.exp(totals))
     assert best.any()

@@ -5,7 +5,9 @@ import random
 import numpy as np
 import pytest
 
+from ripplekg.errors import RippleError
 from ripplekg.messages import LogRecord
+from ripplekg.storage import growing
 from ripplekg.storage.graph import MANY
 from ripplekg.storage.ledger import Ledger
 from ripplekg.storage.replica import Replica
@@ -15,8 +17,10 @@ from tests.world import event, random_events
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_ledger_numbers_strings_as_a_dict_would(seed):
-    rng, ledger, plain = random.Random(seed), Ledger(), {}
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_ledger_numbers_strings_as_a_dict_would(seed, on_disk, tmp_path, monkeypatch):
+    monkeypatch.setattr(growing, "_STEP", 256)
+    rng, ledger, plain = random.Random(seed), Ledger(tmp_path / "store" if on_disk else None), {}
 
     def strings(count):
         return ["".join(rng.choices("ab\0é語", k=rng.randrange(7))) for _ in range(count)]
@@ -29,6 +33,16 @@ def test_a_ledger_numbers_strings_as_a_dict_would(seed):
         asked = strings(50)
         assert ledger.find(asked).tolist() == [plain.get(one, -1) for one in asked]
     assert ledger.strings(np.arange(len(ledger))) == list(plain)
+
+
+def test_an_array_on_disk_keeps_its_rows_and_leaves_no_file(tmp_path):
+    array = growing.Growing(np.int64, tmp_path / "store")
+    for start in range(0, 500_000, 50_000):
+        array.with_room(start + 50_000)[start : start + 50_000] = range(start, start + 50_000)
+    assert not array.array.flags.owndata and not list(tmp_path.iterdir())
+    assert (array.array[:500_000] == np.arange(500_000)).all()
+    with pytest.raises(RippleError, match="cannot write to the store"):
+        growing.Growing(np.int64, tmp_path / "gone" / "store").with_room(500_000)
 
 
 def test_large_and_small_records_give_the_same_replica(tmp_path):

@@ -25,7 +25,8 @@ GROUP BY ALL HAVING arg_max(op, (time, position)) = 0
 
 def live(replica, seq=None, day=0, lifetimes=None):
     graph = replica.graph
-    [view] = graph.views(np.array([replica.seq if seq is None else seq]), np.array([day * DAY]))
+    rows = graph.rows_of(np.array([replica.seq if seq is None else seq]))
+    [view] = graph.views_after(rows, np.array([day * DAY]))
     spans, names = graph.lifetimes(lifetimes or {}), graph.entities.names
     return {
         (names[subject], graph.relations.names[relation], names[object])

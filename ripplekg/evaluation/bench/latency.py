@@ -4,6 +4,7 @@ Each event is timed from when it should have been sent, so a stall counts for al
 """
 
 import asyncio
+import gc
 import shutil
 import time
 from collections.abc import Sequence
@@ -59,8 +60,10 @@ async def waits_at(rig: Rig, events: Sequence[Event], rate: float) -> Array:
         for partition, end in (await reader.end_offsets(partitions)).items():
             reader.seek(partition, end)
         values = [encoder.encode(event) for event in events]
+        gc.freeze()  # else a collection in this process, which holds torch, would count as a wait
         due = time.monotonic() + np.arange(len(events)) / rate
         arrived, _ = await asyncio.gather(_receive(rig, reader, events), _send(rig, values, due))
+    gc.unfreeze()
     return np.asarray(1000 * (arrived - due))
 
 
@@ -70,7 +73,7 @@ async def _send(rig: Rig, values: list[bytes], due: Array) -> None:
     for spot in cycle(rig.topics["events"].partitions):
         await asyncio.sleep(due[sent] + _LINGER_SECONDS - time.monotonic())
         end = max(sent + 1, int(np.searchsorted(due, time.monotonic())))
-        await rig.send(values[sent:end], spot.partition)
+        await rig.send(values[sent:end], spot)
         if (sent := end) == len(values):
             return
 

@@ -12,13 +12,14 @@ from pathlib import Path
 from subprocess import Popen
 from typing import TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from ripplekg.errors import RippleError
 from ripplekg.messages import Event, encoder
 from ripplekg.settings import Settings
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.log import Log, open_log
+from ripplekg.streams.publishing import publish
 from ripplekg.streams.topics import Topic, open_topics
 from ripplekg.streams.worker_process import WorkerProcess, worker_process
 
@@ -61,14 +62,10 @@ class Rig:
             await self.until(is_ready)
             yield worker
 
-    async def send(self, values: Sequence[bytes], partition: int) -> None:
+    async def send(self, values: Sequence[bytes], partition: TopicPartition) -> None:
         """One record for each value. Returns when the broker has them."""
-        name, batch = self.topics["events"].name, self.producer.create_batch()
-        for value in values:
-            while batch.append(key=None, value=value, timestamp=None) is None:
-                await self.producer.send_batch(batch, name, partition=partition)
-                batch = self.producer.create_batch()
-        await (await self.producer.send_batch(batch, name, partition=partition))
+        topic = self.topics["events"]._replace(partitions=[partition])
+        await publish(self.producer, topic, ((None, value) for value in values))
 
     async def burst(self, events: Sequence[Event], per_record: int) -> float:
         """Send events at once, over all partitions. Returns the seconds until all are answered."""
@@ -82,7 +79,7 @@ class Rig:
 
         started = time.monotonic()
         for batch, spot in zip(batches, cycle(self.topics["events"].partitions)):
-            await self.send(batch, spot.partition)
+            await self.send(batch, spot)
         await self.until(is_done)
         return time.monotonic() - started
 

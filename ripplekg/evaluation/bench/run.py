@@ -110,6 +110,8 @@ async def _rates(plan: Plan, workload: Workload, settings: Settings, scratch: Pa
                 alone = await waits_at(rig, list(islice(events, int(10 * seconds) + 1)), _TRICKLE)
             with progress_bar("Cascades only"):
                 await rig.log.activate(without_forecasts(activation))
+                paced = list(islice(events, int(full / 2 * seconds) + 1))
+                lighter = await waits_at(rig, paced, full / 2)
                 rates["cascade_single"] = await top_rate(rig, events, 1, seconds)
                 rates["cascade_batched"] = await top_rate(rig, events, _ARRAY, seconds)
     with progress_bar("Cascades in process"):
@@ -124,6 +126,7 @@ async def _rates(plan: Plan, workload: Workload, settings: Settings, scratch: Pa
         "full_vs_eager_titer": full / eager,
         **waits,
         "latency_alone_p50_ms": float(median(alone)),
+        "latency_cascades_p50_ms": float(median(lighter)),
     }
 
 

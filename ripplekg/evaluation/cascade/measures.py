@@ -13,7 +13,6 @@ from ripplekg.calibration.conformal import aggregate, bonferroni, scored_truth
 from ripplekg.calibration.sweep import Sweep, all_candidates, sweep, sweep_apart, true_rows
 from ripplekg.calibration.thresholds import GRID, choose, grid_of
 from ripplekg.evaluation.cascade.benchmark import Periods
-from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
 from ripplekg.inference.model import Calibration
@@ -84,7 +83,7 @@ def measure(engine: Engine, periods: Periods, delta: float, timed: bool) -> Meas
     microseconds = 1e6 * (time.process_time() - started) / len(test.complete)
 
     def swept(scored: Array, labels: Labels, grid: Array) -> Sweep:
-        if isinstance(engine, AllPairsEngine):  # spares scoring all the pairs again
+        if not engine.is_chained:  # spares scoring all the pairs again
             return sweep_apart(scored, labels, grid, engine.hops)
         return sweep(engine, labels, grid)
 

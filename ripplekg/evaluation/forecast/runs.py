@@ -1,6 +1,5 @@
 """What both evaluations need: the events as a past, stopwatches, and a way to report."""
 
-import resource
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ripplekg.errors import RippleError
+from ripplekg.memory import peak_bytes
 from ripplekg.messages import LogRecord
 from ripplekg.sources.read import Dataset
 from ripplekg.storage.graph import Graph
@@ -30,7 +30,7 @@ class Cost(msgspec.Struct):
         yield
         self.wall_seconds += time.monotonic() - wall
         self.cpu_seconds += time.process_time() - cpu
-        self.peak_gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        self.peak_gigabytes = peak_bytes() / 1e9
 
 
 def add_events(dataset: Dataset) -> Graph:

@@ -67,6 +67,8 @@ class Reader:
         """Only this reads the graph, so a reader can be made while the graph grows."""
         self.timeline.catch_up()
         start, end = self._entity_count, len(self.graph.entities)
+        if start == end and len(self.relation_rows) == 2 * len(self.graph.relations):
+            return self
         # The last place stays 0, so that NONE as an index gives the padding row.
         self.entity_rows = with_room(self.entity_rows, end + 1)
         self.entity_rows[start:end] = [

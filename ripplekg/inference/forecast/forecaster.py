@@ -1,6 +1,7 @@
 """The forecaster: a model folder, reading a graph that keeps growing."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +47,13 @@ class Forecaster:
         """For the event at each seq, the objects that score at least `threshold`, best first."""
         self.reader.catch_up()
         graph = self.reader.graph
-        views = graph.views(seqs, np.zeros(len(seqs), np.int64))
-        queries = self.reader.timeline.queries_after(views["rows"] - 1)
+        rows = graph.rows_of(seqs)
+        queries = self.reader.timeline.queries_after(rows)
+        views = graph.views_after(rows, queries["time"])
         forecasts: dict[int, list[ForecastObject]] = {}
         for places in self._chunks(queries):
-            ranking, walks = self._rank(queries[places], WIDTH)
-            published = self._publish(views[places], ranking, walks, threshold)
+            ranking, walks = self._rank(queries.take(places), WIDTH)
+            published = self._publish(views.take(places), ranking, walks, float(threshold))
             forecasts.update(zip(places.tolist(), published, strict=True))
         return [forecasts[place] for place in range(len(queries))]
 
@@ -84,42 +86,55 @@ class Forecaster:
     ) -> list[list[ForecastObject]]:
         graph = self.reader.graph
         entities, relations = graph.entities.names, graph.relations.names
-        scores = ranking.scores.astype(np.float64)
-        events, places = np.nonzero((scores >= threshold) & (ranking.entities != NONE))
-        objects = ranking.entities[events, places]
         edges = self.reader.timeline.lists.edges
-        paths = _supporting_facts(graph.index, edges, views, walks, events, objects)
-        numbers = np.unique(paths[paths != NONE])
-        triples = graph.index.facts[numbers][["subject", "relation", "object"]].tolist()
-        reasons = {
-            number: Reason("support", "add", entities[subject], relations[relation], entities[end])
-            for number, (subject, relation, end) in zip(numbers.tolist(), triples, strict=True)
-        }
-        forecasts: list[list[ForecastObject]] = [[] for _ in views]
-        shown = scores[events, places].round(6)
-        for event, entity, score, path in zip(
-            events.tolist(), objects.tolist(), shown.tolist(), paths.tolist(), strict=True
-        ):
-            because = [reasons[fact] for fact in dict.fromkeys(path) if fact != NONE]
-            forecasts[event].append(ForecastObject(entities[entity], score, because))
-        return forecasts
+        counts, facts = _supporting_facts(graph.index, edges, views, walks, ranking, threshold)
+        reasons = iter(
+            [
+                Reason("support", "add", entities[subject], relations[relation], entities[object])
+                for subject, relation, object in facts.tolist()
+            ]
+        )
+        is_shown = counts != NONE
+        objects = (
+            ForecastObject(entities[entity], score, list(islice(reasons, count)))
+            for entity, score, count in zip(
+                ranking.entities[is_shown].tolist(),
+                ranking.scores[is_shown].astype(np.float64).round(6).tolist(),
+                counts[is_shown].tolist(),
+                strict=True,
+            )
+        )
+        return [list(islice(objects, count)) for count in is_shown.sum(1).tolist()]
 
 
 @kernel
 def _supporting_facts(
-    index: Index, edges: Array, views: Array, walks: Walks, events: Array, objects: Array
-) -> Array:
-    """The facts on TiTer's best path to each object, unless one of them has since been deleted."""
-    facts = np.full((len(events), STEPS), NONE, np.int64)
-    for number, event in enumerate(events):
-        for place, entity in enumerate(walks.ranking.entities[event]):
-            if entity != objects[number]:
+    index: Index, edges: Array, views: Array, walks: Walks, ranking: Ranking, threshold: float
+) -> tuple[Array, Array]:
+    """The facts on TiTer's best path to each object, unless one of them has since been deleted.
+
+    Returns their number for each place in the ranking, or NONE below the threshold, and triples.
+    """
+    counts = np.full(ranking.entities.shape, NONE, np.int64)
+    facts, total = np.empty(STEPS * counts.size, np.int64), 0
+    for event, place in np.ndindex(counts.shape):
+        if ranking.entities[event, place] == NONE or ranking.scores[event, place] < threshold:
+            continue
+        first = total
+        for end, entity in enumerate(walks.ranking.entities[event]):
+            if entity != ranking.entities[event, place]:
                 continue
-            for step, edge in enumerate(walks.paths[event, place]):
+            for edge in walks.paths[event, end]:
                 if edge == NONE:
                     continue
-                fact = facts[number, step] = index.history[edges[edge]["number"]]["fact"]
+                fact = index.history[edges[edge]["number"]]["fact"]
                 if not index.history[state_row(index, views[event], fact)]["live"]:
-                    facts[number] = NONE
+                    total = first
                     break
-    return facts
+                if fact not in facts[first:total]:
+                    facts[total], total = fact, total + 1
+        counts[event, place] = total - first
+    triples = np.empty((total, 3), np.int64)
+    for place, one in enumerate(index.facts[facts[:total]]):
+        triples[place] = one["subject"], one["relation"], one["object"]
+    return counts, triples

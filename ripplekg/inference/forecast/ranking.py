@@ -7,8 +7,6 @@ import numpy as np
 from ripplekg.inference.runtime import Session
 from ripplekg.storage.arrays import Array
 
-_MOST_ROWS = 64  # in one run; more would not stay in the processor's cache
-
 
 class Ranking(NamedTuple):
     """Both are [queries, width], best first, padded with NONE and 0."""
@@ -18,16 +16,24 @@ class Ranking(NamedTuple):
 
 
 def ranked(entities: Array, scores: Array) -> Ranking:
-    order = np.argsort(-scores, axis=1, kind="stable")
-    return Ranking(np.take_along_axis(entities, order, 1), np.take_along_axis(scores, order, 1))
+    order = np.arange(len(scores))[:, None], (-scores).argsort(axis=1, kind="stable")
+    return Ranking(entities[order], scores[order])
 
 
-def run_in_blocks(session: Session, inputs: dict[str, Array], size: int) -> list[Array]:
-    """Run whole blocks of `size` rows, so that no row's arithmetic depends on their number."""
-    count, most = len(next(iter(inputs.values()))), max(_MOST_ROWS // size, 1) * size
-    results = []
-    for start in range(0, count, most):
-        end = min(start + most, count + -count % size)
-        rows = slice(start, end) if end <= count else np.arange(start, end) % count
-        results.append(session.run({name: array[rows] for name, array in inputs.items()}))
-    return [np.concatenate(parts)[:count] for parts in zip(*results, strict=True)]
+class Runs(NamedTuple):
+    """How many rows go to ONNX Runtime at once. No row's arithmetic may depend on their number."""
+
+    unit: int  # rows are padded to a multiple of this, since odd ones take other code
+    most: int  # more would not stay in the processor's cache
+
+    def on(self, session: Session) -> "Runs":
+        """A GPU needs large runs, and of one size, since cuBLAS picks its kernels by shape."""
+        most = session.appetite * self.most
+        return Runs(most, most) if session.appetite > 1 else self
+
+    def padded(self, count: int) -> int:
+        return count + -count % self.unit
+
+    def filled(self, rows: Array) -> Array:
+        size = self.padded(len(rows))
+        return rows if size == len(rows) else rows.take(np.arange(size) % len(rows), axis=0)

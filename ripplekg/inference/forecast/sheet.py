@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ripplekg.inference.forecast.lanes import add_lanes, lanes_at, times
 from ripplekg.inference.forecast.timeline import (
     DECAY,
     ENTITY,
@@ -67,10 +68,9 @@ def _scan(
         edge = lists.edges[place]
         slot, age = slot_of(sheet, edge["other"]), age_of(edge["tick"], query["tick"])
         turned = (edge["relation"] ^ query["relation"]) & 1 if source == ALONG else 0
-        for scale in range(SCALES):
-            column, value = (source + turned) * SCALES + scale, weights[scale] * DECAY[age, scale]
-            sheet.sums[slot, column] += value
-            sheet.sums[0, column] += value
+        values = times(lanes_at(weights, 0, 0), lanes_at(DECAY, age, 0))
+        add_lanes(sheet.sums, slot, (source + turned) * SCALES, values)
+        add_lanes(sheet.sums, 0, (source + turned) * SCALES, values)
 
 
 @kernel
@@ -108,10 +108,10 @@ def _partners(sheet: Sheet) -> tuple[Array, Array]:
 def survey(lists: Lists, sheet: Sheet, query: Record) -> tuple[int, int, Array]:
     """Fill the sheet. Returns the subject's home, the group read, and its partners' weights."""
     entity, relation, rows = query["entity"], query["relation"], query["rows"]
-    own, whole = span_of(lists, ENTITY, entity, 0, rows), np.ones(SCALES, np.float32)
+    own, whole = span_of(lists, ENTITY, entity, 0, rows), np.ones((1, SCALES), np.float32)
     _scan(lists, sheet, query, own, DEPTH, ALONG, whole)
     shares, weights = _partners(sheet)
-    strengths = np.empty(SCALES, np.float32)
+    strengths = np.empty((1, SCALES), np.float32)
     span = span_of(lists, ENTITY_RELATION, entity, relation, rows)
     _scan(lists, sheet, query, span, 2 * _SHALLOW, REPEAT, whole)
     for place in best(weights, _BRANCHES):
@@ -123,7 +123,7 @@ def survey(lists: Lists, sheet: Sheet, query: Record) -> tuple[int, int, Array]:
                 span = span_of(lists, ENTITY_RELATION, partner, relation, rows)
             spread = 4 + min(span[1] - span[0], _BRANCH_DEPTH)
             for scale in range(SCALES):
-                strengths[scale] = 16 * (shares[place, scale] + weights[place]) / spread
+                strengths[0, scale] = 16 * (shares[place, scale] + weights[place]) / spread
             _scan(lists, sheet, query, span, _BRANCH_DEPTH, source, strengths)
     home = group = lists.groups[entity]
     kin = span_of(lists, GROUP, group, 0, rows)

@@ -12,11 +12,22 @@ from zlib import crc32
 
 import numpy as np
 
+from ripplekg.inference.forecast.lanes import LANES
+from ripplekg.inference.name_rows import NameRows
 from ripplekg.storage.arrays import Array, Record, with_room
 from ripplekg.storage.graph import Graph, Vocabulary
 from ripplekg.storage.index import ADD
 from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.lists import entries_for, heads_for, list_key, no_lists, push, span_below
+from ripplekg.storage.lists import (
+    entries_for,
+    heads_for,
+    list_key,
+    no_lists,
+    prefetch_end,
+    prefetch_head,
+    push,
+    span_below,
+)
 
 # A list holds the edges that leave an entity, or any member of a group, by any relation or by one.
 ENTITY, ENTITY_RELATION, GROUP, GROUP_RELATION, RELATION = 1, 2, 3, 4, 5
@@ -24,7 +35,7 @@ _LISTS_PER_EVENT = 10
 BLOCK = 250_000  # history rows; a forecast reads at most three blocks
 
 MAX_AGE = 1023
-SCALES = 4
+SCALES = LANES
 DECAY = np.exp(-np.arange(MAX_AGE + 1)[:, None] / [1.5, 7, 30, 300]).astype(np.float32)
 DECAY[DECAY < 1e-9] = 0  # denormal numbers are slow
 
@@ -39,7 +50,6 @@ QUERY = np.dtype(
 # Decayed counts of a list up to one of its edges, and the group that most of them lead to.
 _TALLY = np.dtype([("counts", "f4", (SCALES,)), ("tick", "i4"), ("home", "i4"), ("votes", "i4")])
 WORD_COUNT, WORD_ROWS = 4, 4096
-_WORDS = np.dtype([("rows", "i4", (WORD_COUNT,))])
 _QUALIFIER = re.compile(r"\(([^()]+)\)$")
 
 
@@ -71,12 +81,11 @@ def is_occurrence(history: Array) -> Array:
 
 
 def _words_of(name: str) -> list[int]:
-    """Hashes of a name's form and first words, by which every `Police (...)` is alike. 0 pads."""
+    """Hashes of a name's form and first words, by which every `Police (...)` is alike."""
     stem, qualified = _QUALIFIER.subn("", name)
     words = stem.lower().split()
     words = [f"{qualified} {min(len(words), 3)}", *words[: WORD_COUNT - 1]]
-    rows = [1 + crc32(word.encode()) % (WORD_ROWS - 1) for word in words]
-    return rows + [0] * (WORD_COUNT - len(rows))
+    return [1 + crc32(word.encode()) % (WORD_ROWS - 1) for word in words]
 
 
 class Timeline:
@@ -88,7 +97,7 @@ class Timeline:
 
     def __init__(self, graph: Graph, clock: Clock, block: int = BLOCK) -> None:
         self.graph, self.clock, self._block = graph, clock, block
-        self.words: Array = np.zeros(1, _WORDS)  # by entity; the last stays empty, for NONE
+        self.words = NameRows(graph.entities.names, WORD_COUNT, _words_of)
         self._groups = Vocabulary()
         self._entity_count = self._withdrawal_count = 0
         self._retractions = np.empty((0, 2), np.int64)  # its history row, and that of its event
@@ -107,8 +116,6 @@ class Timeline:
                 [match[1] if (match := _QUALIFIER.search(name)) else name for name in names]
             )
             self.lists = self.lists._replace(groups=groups, slots=slots)
-            self.words = with_room(self.words, count + 1)
-            self.words[self._entity_count : count] = [(_words_of(name),) for name in names]
             self._entity_count = count
         if withdrawals := self.graph.withdrawals[self._withdrawal_count :]:
             rows, seqs = np.array(withdrawals).T
@@ -136,7 +143,7 @@ class Timeline:
             if scope[1]:
                 retracted = self._retractions[: scope[1], 1]
                 places = places[~np.isin(self._row_count + places, retracted)]
-            self._reserve(len(chunk))
+            self._reserve(len(chunk), rows - scope[0])
             _append(
                 self.lists,
                 self._row_count + places,
@@ -155,8 +162,9 @@ class Timeline:
         queries["rows"], queries["ahead"] = rows + 1, 1
         return queries
 
-    def _reserve(self, count: int) -> None:
-        old, rows = self.lists, self._row_count + count - self.lists.first_row
+    def _reserve(self, count: int, rows: int) -> None:
+        """For `count` more rows now, and `rows` in all."""
+        old = self.lists
         self.lists = old._replace(
             heads=heads_for(old.heads, old.space, _LISTS_PER_EVENT * count),
             edges=entries_for(old.edges, old.space, _LISTS_PER_EVENT * rows),
@@ -197,19 +205,25 @@ def _count(lists: Lists, kind: int, place: int, is_first: bool) -> None:
     tally["votes"] = before["votes"] + (1 if tally["home"] == group else -1)
 
 
+@inner
+def _list_of(lists: Lists, kind: int, fact: Record, direction: int) -> int:
+    entity = fact["object"] if direction else fact["subject"]
+    first = entity if kind < GROUP else lists.groups[entity] if kind < RELATION else 0
+    return list_key(kind, first, 0 if kind in (ENTITY, GROUP) else 2 * fact["relation"] + direction)
+
+
 @kernel
 def _append(lists: Lists, rows: Array, facts: Array, ticks: Array) -> None:
     for side in range(2 * len(rows)):
         event, direction = side >> 1, side & 1
-        entity, other = facts[event]["subject"], facts[event]["object"]
-        if direction:
-            entity, other = other, entity
-        relation = 2 * facts[event]["relation"] + direction
+        fact, near, far = facts[event], min(event + 2, len(rows) - 1), min(event + 4, len(rows) - 1)
         for kind in range(ENTITY, RELATION + 1):
-            first = entity if kind < GROUP else lists.groups[entity] if kind < RELATION else 0
-            key = list_key(kind, first, 0 if kind in (ENTITY, GROUP) else relation)
+            prefetch_head(lists.heads, _list_of(lists, kind, facts[far], direction))
+            prefetch_end(lists.heads, lists.edges, _list_of(lists, kind, facts[near], direction))
+            key = _list_of(lists, kind, fact, direction)
             start, place = push(lists.heads, lists.edges, lists.space, key, rows[event])
             edge = lists.edges[place]
-            edge["tick"], edge["relation"], edge["other"] = ticks[event], relation, other
+            edge["tick"], edge["relation"] = ticks[event], 2 * fact["relation"] + direction
+            edge["other"] = fact["subject"] if direction else fact["object"]
             if kind < GROUP:
                 _count(lists, kind, place, place == start)

@@ -6,58 +6,83 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.inference.forecast.card import STAY, Reader
-from ripplekg.inference.forecast.ranking import Ranking, run_in_blocks
+from ripplekg.inference.forecast.ranking import Ranking, Runs
 from ripplekg.inference.forecast.sheet import best
 from ripplekg.inference.forecast.timeline import ENTITY, Lists, age_of, span_of
 from ripplekg.inference.runtime import Session
 from ripplekg.inference.similar import similar_to
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.storage.arrays import NONE, Array, joined
 from ripplekg.storage.jit import kernel
 
-START_FILE, STEP_FILE = "titer-start.onnx", "titer-step.onnx"
+START_FILE, STEP_FILE = "titer-start.onnx", "titer-step.onnx"  # the first step, and any later one
 STEPS, STATE = 3, 100
 ACTIONS = 51  # staying put, and the 50 latest edges
 
 # What an entity scores: the chance of all paths to it or, as in the paper, that of the best.
 ALL_PATHS, BEST_PATH, _APART = 0, 1, 2
 
-_BLOCK = 16
-# Where a walker stands: at an entity, as of a tick, `age` ticks before its query.
-NODE = np.dtype([(name, "i4") for name in ("query", "entity", "tick", "age")])
+_RUNS = Runs(4, 192)
+# A walker stands at an entity, as of a tick, `age` ticks before its query. It came by a relation
+# row, along `path`: places in the timeline's edges, or NONE where it stayed put.
+NODE = np.dtype(
+    [
+        ("path", "i8", (STEPS,)),
+        ("chance", "f4"),
+        *((name, "i4") for name in ("query", "entity", "tick", "age", "came_by")),
+    ]
+)
 
 
 class Actions(NamedTuple):
-    """All are [nodes, ACTIONS]."""
+    """What each node can do, as [nodes, ACTIONS], and where it is. Most are the model's inputs."""
 
-    edges: Array  # places in the timeline's edges, or NONE to stay put
-    entities: Array
-    relation_rows: Array  # 0 where there is no action
+    edges: Array  # as in a path
+    ends: Array  # entities
+    relations: Array  # table rows; 0 where there is no action
+    entities: Array  # table rows
     ages: Array
+    came_by: Array  # [nodes]
+    at: Array  # [nodes] table rows
+    age: Array  # [nodes]
+
+    def inputs(self) -> dict[str, Array]:
+        return dict(zip(self._fields[2:], self[2:], strict=True))
 
 
 class Walks(NamedTuple):
     ranking: Ranking
-    paths: Array  # [queries, width, STEPS] each entity's best path, as `Actions.edges`
+    paths: Array  # [queries, width, STEPS] each entity's best path
 
 
+@kernel
 def starts(queries: Array) -> Array:
     nodes = np.zeros(len(queries), NODE)
-    nodes["query"], nodes["entity"] = np.arange(len(queries)), queries["entity"]
-    nodes["tick"] = np.iinfo(np.int32).max
+    for number, node in enumerate(nodes):
+        node["query"], node["entity"] = number, queries[number]["entity"]
+        node["tick"], node["came_by"], node["chance"] = np.iinfo(np.int32).max, STAY, 1
     return nodes
 
 
-def moved(reader: Reader, nodes: Array, actions: Actions, origins: Array, choices: Array) -> Array:
-    """Where the walkers from `nodes[origins]` stand after their chosen actions."""
-    after, edges = nodes[origins], actions.edges[origins, choices]
-    after["entity"] = actions.entities[origins, choices]
-    after["age"] = actions.ages[origins, choices]
-    after["tick"][edges != NONE] = reader.timeline.lists.edges["tick"][edges[edges != NONE]]
+@kernel
+def moved(
+    lists: Lists, nodes: Array, actions: Actions, origins: Array, choices: Array, step: int
+) -> Array:
+    """Where the walkers from `nodes[origins]` stand after their chosen actions, if they had any."""
+    after = nodes[origins]
+    for number, node in enumerate(after):
+        action = origins[number], choices[number]
+        node["came_by"], node["path"][step] = actions.relations[action], actions.edges[action]
+        if actions.relations[action]:
+            node["entity"], node["age"] = actions.ends[action], actions.ages[action]
+        if actions.edges[action] != NONE:
+            node["tick"] = lists.edges[actions.edges[action]]["tick"]
     return after
 
 
-def actions_at(reader: Reader, queries: Array, nodes: Array, step: int) -> Actions:
-    return _actions(reader.timeline.lists, reader.relation_rows, queries, nodes, step > 0)
+def actions_at(reader: Reader, queries: Array, nodes: Array, step: int, size: int = 0) -> Actions:
+    """Padded to `size` rows."""
+    tables = reader.entity_rows, reader.relation_rows
+    return _actions(reader.timeline.lists, *tables, queries, nodes, step > 0, max(size, len(nodes)))
 
 
 def query_inputs(reader: Reader, queries: Array) -> dict[str, Array]:
@@ -86,64 +111,58 @@ class Titer:
         self._reader = reader
         self._start = Session(folder / START_FILE, provider)
         self._step = Session(folder / STEP_FILE, provider)
+        self._runs = _RUNS.on(self._step)
 
     def walk(self, queries: Array, beam: int, width: int, merge: int = ALL_PATHS) -> Walks:
         """Keep each query's `beam` best paths at every step, and its `width` best entities."""
-        reader, nodes = self._reader, starts(queries)
-        (asked,) = run_in_blocks(self._start, query_inputs(reader, queries), _BLOCK)
-        memory = np.zeros((len(nodes), 2 * STATE), np.float32)
-        came_by = np.full(len(nodes), STAY, np.int32)
-        totals = np.ones(len(nodes), np.float32)
-        paths = np.empty((len(nodes), 0), np.int64)
+        parts, size = [np.zeros(0, NODE)], max(self._runs.most // beam, 1)
+        for start in range(0, len(queries), size):
+            parts.append(self._search(queries[start : start + size], beam, width, merge))
+            parts[-1]["query"] += start
+        return Walks(*_as_walks(len(queries), width, joined(parts)))
+
+    def _search(self, queries: Array, beam: int, width: int, merge: int) -> Array:
+        """The walkers' state stays with ONNX Runtime, which is only told which of them go on."""
+        reader, lists, nodes = self._reader, self._reader.timeline.lists, starts(queries)
+        session, inputs = self._start, query_inputs(reader, self._runs.filled(queries))
         for step in range(STEPS):
-            actions = actions_at(reader, queries, nodes, step)
-            inputs = step_inputs(reader, nodes, came_by, actions)
-            inputs |= {"asked": asked[nodes["query"]], "memory": memory}
-            log_chances, memory = run_in_blocks(self._step, inputs, _BLOCK)
-            is_last = step == STEPS - 1
-            origins, choices, totals = _prune(
-                nodes,
-                actions,
-                totals[:, None] * np.exp(log_chances),
-                width if is_last else beam,
-                reader.timeline.lists.slots,
-                merge if is_last else _APART,
-            )
-            paths = np.column_stack((paths[origins], actions.edges[origins, choices]))
-            nodes, memory = moved(reader, nodes, actions, origins, choices), memory[origins]
-            came_by = actions.relation_rows[origins, choices]
+            actions = actions_at(reader, queries, nodes, step, self._runs.padded(len(nodes)))
+            chances, state = session.run_keeping_state(inputs | actions.inputs())
+            keep, how = (width, merge) if step == STEPS - 1 else (beam, _APART)
+            nodes, origins = _advance(lists, nodes, actions, chances, step, keep, how)
             if not len(nodes):
                 break
-        return _as_walks(len(queries), width, nodes, totals, paths)
-
-
-def step_inputs(reader: Reader, nodes: Array, came_by: Array, actions: Actions) -> dict[str, Array]:
-    return {
-        "came_by": came_by,
-        "at": reader.entity_rows[nodes["entity"]],
-        "age": np.ascontiguousarray(nodes["age"]),
-        "relations": actions.relation_rows,
-        "entities": reader.entity_rows[actions.entities],
-        "ages": actions.ages,
-    }
+            session, inputs = self._step, {"origins": self._runs.filled(origins), "state": state}
+        return nodes
 
 
 @kernel
 def _actions(
-    lists: Lists, relation_rows: Array, queries: Array, nodes: Array, may_stay: bool
+    lists: Lists,
+    entity_rows: Array,
+    relation_rows: Array,
+    queries: Array,
+    nodes: Array,
+    may_stay: bool,
+    size: int,
 ) -> Actions:
-    shape = (len(nodes), ACTIONS)
     out = Actions(
-        np.full(shape, NONE, np.int64),
-        np.full(shape, NONE, np.int32),
-        np.zeros(shape, np.int32),
-        np.zeros(shape, np.int32),
+        np.full((size, ACTIONS), NONE, np.int64),
+        np.full((size, ACTIONS), NONE, np.int32),
+        np.zeros((size, ACTIONS), np.int32),
+        np.zeros((size, ACTIONS), np.int32),
+        np.zeros((size, ACTIONS), np.int32),
+        np.zeros(size, np.int32),
+        np.zeros(size, np.int32),
+        np.zeros(size, np.int32),
     )
     for number, node in enumerate(nodes):
         query = queries[node["query"]]
+        out.came_by[number], out.age[number] = node["came_by"], node["age"]
+        out.at[number] = entity_rows[node["entity"]]
         if may_stay:
-            out.entities[number, 0], out.ages[number, 0] = node["entity"], node["age"]
-            out.relation_rows[number, 0] = STAY
+            out.ends[number, 0], out.ages[number, 0] = node["entity"], node["age"]
+            out.relations[number, 0], out.entities[number, 0] = STAY, out.at[number]
         start, end = span_of(lists, ENTITY, node["entity"], 0, query["rows"])
         # Lists are in log order, which late events aside is that of time: bisect, then check.
         low = start
@@ -156,25 +175,29 @@ def _actions(
         for action in range(1, min(ACTIONS, end - start + 1)):
             edge = lists.edges[end - action]
             if edge["tick"] <= node["tick"]:
-                out.edges[number, action] = end - action
-                out.entities[number, action] = edge["other"]
-                out.relation_rows[number, action] = relation_rows[edge["relation"]]
+                out.edges[number, action], out.ends[number, action] = end - action, edge["other"]
+                out.entities[number, action] = entity_rows[edge["other"]]
+                out.relations[number, action] = relation_rows[edge["relation"]]
                 out.ages[number, action] = age_of(edge["tick"], query["tick"])
     return out
 
 
 @kernel
-def _prune(
-    nodes: Array, actions: Actions, chances: Array, keep: int, slots: Array, merge: int
-) -> tuple[Array, Array, Array]:
-    """Each query's likeliest actions, as nodes, choices and chances.
+def _advance(
+    lists: Lists, nodes: Array, actions: Actions, chances: Array, step: int, keep: int, merge: int
+) -> tuple[Array, Array]:
+    """Take each query's likeliest actions. Returns the new nodes, and each one's origin.
 
     Unless they are kept APART, the best action to each entity stands for all that reach it.
     """
-    rows, entities = actions.relation_rows.ravel(), actions.entities.ravel()
-    chances, merged = chances.ravel(), chances.ravel().copy()
-    kept, count = np.empty(len(chances), np.int64), 0
-    leaders, start = np.empty(len(chances), np.int64), 0
+    rows, entities, slots = actions.relations.ravel(), actions.ends.ravel(), lists.slots
+    whole = np.empty(len(nodes) * ACTIONS, np.float32)
+    for number, node in enumerate(nodes):
+        for choice in range(ACTIONS):
+            whole[number * ACTIONS + choice] = node["chance"] * chances[number, choice]
+    merged = whole.copy()
+    kept, count = np.empty(len(whole), np.int64), 0
+    leaders, start = np.empty(len(whole), np.int64), 0
     for end in range(1, len(nodes) + 1):
         if end < len(nodes) and nodes[end]["query"] == nodes[start]["query"]:
             continue
@@ -187,8 +210,8 @@ def _prune(
                 leaders[found], found = action, found + 1
                 slots[entities[action]] = 0 if merge == _APART else found
                 continue
-            so_far, own = merged[leaders[place]], chances[action]
-            if own > chances[leaders[place]]:
+            so_far, own = merged[leaders[place]], whole[action]
+            if own > whole[leaders[place]]:
                 leaders[place] = action
             merged[leaders[place]] = so_far + own if merge == ALL_PATHS else max(so_far, own)
         for action in leaders[:found]:
@@ -196,19 +219,23 @@ def _prune(
         for place in best(merged[leaders[:found]], keep):
             kept[count], count = leaders[place], count + 1
         start = end
-    return kept[:count] // ACTIONS, kept[:count] % ACTIONS, merged[kept[:count]]
+    origins = kept[:count] // ACTIONS
+    after = moved(lists, nodes, actions, origins, kept[:count] % ACTIONS, step)
+    for number, node in enumerate(after):
+        node["chance"] = merged[kept[number]]
+    return after, origins
 
 
 @kernel
-def _as_walks(count: int, width: int, nodes: Array, totals: Array, paths: Array) -> Walks:
+def _as_walks(count: int, width: int, nodes: Array) -> tuple[Ranking, Array]:
     entities = np.full((count, width), NONE, np.int32)
     chances = np.zeros((count, width), np.float32)
-    best_paths = np.full((count, width, STEPS), NONE, np.int64)
+    paths = np.full((count, width, STEPS), NONE, np.int64)
     place = 0
     for number, node in enumerate(nodes):
         place = place + 1 if number and nodes[number - 1]["query"] == node["query"] else 0
         entities[node["query"], place] = node["entity"]
-        chances[node["query"], place] = totals[number]
+        chances[node["query"], place] = node["chance"]
         for step in range(STEPS):
-            best_paths[node["query"], place, step] = paths[number, step]
-    return Walks(Ranking(entities, chances), best_paths)
+            paths[node["query"], place, step] = node["path"][step]
+    return Ranking(entities, chances), paths

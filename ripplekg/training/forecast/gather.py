@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ripplekg.inference.forecast.ranker import row_sums
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.jit import kernel
 
@@ -18,8 +19,7 @@ from ripplekg.storage.jit import kernel
 def gather_sum(table: Tensor, rows: Tensor) -> Tensor:
     """[t, d], [n, k] -> [n, d]. Padding is 0, comes last, and needs `table[0]` to be zero."""
     if _is_plain(table):
-        # ONNX Runtime sums over a first axis several times as fast as over a middle one.
-        return torch.nn.functional.embedding(rows.T, table).sum(0)
+        return torch.nn.functional.embedding(rows, table).sum(1)
     return _GatherSum.apply(table, rows)  # type: ignore[no-any-return]
 
 
@@ -42,7 +42,7 @@ class _GatherSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor) -> Tensor:
         ctx.save_for_backward(table, rows)
-        return torch.from_numpy(_sums(*_arrays(table, rows)))
+        return torch.from_numpy(row_sums(*_arrays(table, rows)))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -59,19 +59,6 @@ class _GatherDot(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
         of_table, of_vectors = _dots_backward(*_arrays(*ctx.saved_tensors, gradient))
         return torch.from_numpy(of_table), None, torch.from_numpy(of_vectors)
-
-
-@kernel
-def _sums(table: Array, rows: Array) -> Array:
-    sums = np.zeros((len(rows), table.shape[1]), np.float32)
-    for item in range(len(rows)):
-        for place in range(rows.shape[1]):
-            row = rows[item, place]
-            if row == 0:
-                break
-            for column in range(table.shape[1]):
-                sums[item, column] += table[row, column]
-    return sums
 
 
 @kernel

@@ -13,6 +13,7 @@ from ripplekg.inference.forecast.card import UNKNOWN_RELATION, Card, Reader
 from ripplekg.inference.forecast.evidence import BANDS, CONTEXT, FEATURES, PARTS
 from ripplekg.inference.forecast.ranker import (
     RANKER_FILE,
+    TABLES_SUFFIX,
     WIDTH,
     evidence_for,
     no_walks,
@@ -21,7 +22,7 @@ from ripplekg.inference.forecast.ranker import (
 from ripplekg.inference.forecast.timeline import QUERY, WORD_ROWS
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.gather import gather_dot, gather_sum
-from ripplekg.training.forecast.loop import DEVICE, Model, tensors
+from ripplekg.training.forecast.loop import DEVICE, Model, reproducible, tensors
 from ripplekg.training.forecast.past import Examples, Past
 
 _HIDDEN, _EDGE, _WORD, _ENTITY, _RELATION = 64, 16, 16, 32, 32
@@ -74,6 +75,33 @@ class RankerModel(Model):
     def survey(self, past: Past, reader: Reader, until: int) -> None:
         self._wording = _words_of_relations(reader.card)
 
+    def tables(self) -> dict[str, Tensor]:
+        """For each input that names several rows, the table that they are in."""
+        words = functional.pad(self.words, (0, 0, 1, 0)) * ("names" not in self.without)
+        codes = (self.of_edge(self._relations())[1:, None] * self.bands).flatten(0, 1)
+        codes = functional.pad(codes, (0, 0, BANDS, 0)) * ("edges" not in self.without)
+        of_pair, of_own, of_kin, of_subject = torch.split(codes, _EDGE, 1)
+        return {
+            "entity_words": words,
+            "words": words,
+            "pair_edges": of_pair,
+            "own_edges": of_own,
+            "kin_edges": of_kin * ("groups" not in self.without),
+            "subject_edges": of_subject,
+        }
+
+    def summed(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """With each list of rows replaced by their sum."""
+        sums = dict(inputs)
+        for name, table in self.tables().items():
+            rows = inputs[name]
+            sums[name] = gather_sum(table, rows.flatten(0, -2)).view(*rows.shape[:-1], -1)
+        return sums
+
+    def _relations(self) -> Tensor:
+        words = functional.pad(self.relation_words, (0, 0, 1, 0))
+        return self.relations + gather_sum(words, self._wording)
+
     def logits(
         self,
         entity: Tensor,
@@ -93,42 +121,19 @@ class RankerModel(Model):
         if hidden_columns := [c for part in self.without for c in PARTS.get(part, ())]:
             shown = np.isin(np.arange(FEATURES), hidden_columns, invert=True)
             features = features * torch.from_numpy(shown).to(features)
-        if "edges" in self.without:
-            pair_edges, own_edges, subject_edges = pair_edges * 0, own_edges * 0, subject_edges * 0
-        if {"edges", "groups"} & set(self.without):
-            kin_edges = kin_edges * 0
         if "names" in self.without:
-            entity, candidates, entity_words, words = (
-                rows * 0 for rows in (entity, candidates, entity_words, words)
-            )
-        table = functional.pad(self.words, (0, 0, 1, 0))
-        relations = self.relations + gather_sum(
-            functional.pad(self.relation_words, (0, 0, 1, 0)), self._wording
-        )
-        codes = (self.of_edge(relations)[1:, None] * self.bands).flatten(0, 1)
-        codes = torch.cat((codes.new_zeros(BANDS, 4 * _EDGE), codes))
-        of_pair, of_own, of_kin, of_subject = (
-            codes[:, start : start + _EDGE] for start in range(0, 4 * _EDGE, _EDGE)
-        )
+            entity, candidates = entity * 0, candidates * 0
         asked = (
-            gather_sum(of_subject, subject_edges) / 2,
-            gather_sum(table, entity_words),
+            subject_edges / 2,
+            entity_words,
             _scaled(context),
-            functional.embedding(relation, relations),
+            functional.embedding(relation, self._relations()),
             functional.embedding(entity, self.entities),
         )
         bias, readout, gates, taste, elsewhere = self.steer(
             self.of_query(torch.cat(asked, 1))
         ).split([_HIDDEN, _HIDDEN, _LEARNT, _ENTITY, 1], 1)
-        learnt = torch.cat(
-            (
-                gather_sum(of_pair, pair_edges.flatten(0, 1)),
-                gather_sum(of_own, own_edges.flatten(0, 1)),
-                gather_sum(of_kin, kin_edges.flatten(0, 1)),
-                gather_sum(table, words.flatten(0, 1)),
-            ),
-            1,
-        ).view(features.shape[0], -1, _LEARNT)
+        learnt = torch.cat((pair_edges, own_edges, kin_edges, words), 2)
         hidden = self.first(torch.cat((_scaled(features), learnt * (1 + gates[:, None])), 2))
         hidden = self.second((hidden + bias[:, None]).relu()).relu()
         scores = (readout[:, None] @ hidden.transpose(1, 2)) + gather_dot(
@@ -153,7 +158,7 @@ class RankerModel(Model):
         is_answer = evidence.candidates == examples.answers[:, None]
         places = np.where(is_answer.any(1), is_answer.argmax(1) + 1, 0)
         return functional.cross_entropy(
-            self.logits(**inputs), torch.from_numpy(places).to(relation.device)
+            self.logits(**self.summed(inputs)), torch.from_numpy(places).to(relation.device)
         )
 
     def export(self, past: Past, reader: Reader, until: int, folder: Path) -> None:
@@ -161,4 +166,8 @@ class RankerModel(Model):
         queries = np.zeros(2, QUERY)
         inputs = ranker_inputs(reader, queries, evidence_for(reader, queries, no_walks(2), WIDTH))
         path = folder / RANKER_FILE.format(self.number)
-        export_onnx(self, tensors(inputs), ["scores"], path, free_axes=2)
+        with torch.no_grad(), reproducible(0):
+            export_onnx(self, self.summed(tensors(inputs)), ["scores"], path, free_axes=2)
+            tables = {name: table.cpu().numpy() for name, table in self.tables().items()}
+        fields = [(name, table.dtype, table.shape) for name, table in tables.items()]
+        np.save(path.with_suffix(TABLES_SUFFIX), np.array(tuple(tables.values()), fields))

@@ -20,7 +20,6 @@ from ripplekg.inference.forecast.titer import (
     moved,
     query_inputs,
     starts,
-    step_inputs,
 )
 from ripplekg.storage.arrays import Array
 from ripplekg.training.enhancement import enhance
@@ -93,20 +92,20 @@ class TiterModel(Model):
 
     def step(
         self,
-        came_by: Tensor,
-        at: Tensor,
-        age: Tensor,
         relations: Tensor,
         entities: Tensor,
         ages: Tensor,
+        came_by: Tensor,
+        at: Tensor,
+        age: Tensor,
         asked: Tensor,
         memory: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        """Each action's log probability, and the LSTM's memory. No memory stands for step 1."""
+        """Each action's logit, and the LSTM's memory. No memory stands for step 1."""
         every_age = torch.arange(MAX_AGE + 1, dtype=torch.float32, device=asked.device)
         times = torch.cos(every_age[:, None] * self.log_frequencies.exp() + self.phases)
         if memory is None:
-            memory = asked.new_zeros(len(asked), 2 * STATE)
+            memory = asked.new_zeros(asked.shape[0], 2 * STATE)
         else:
             last = (
                 functional.embedding(came_by, self.relations),
@@ -124,7 +123,7 @@ class TiterModel(Model):
         by_node = by_node + gather_dot(times, ages, for_time)
         gate = torch.sigmoid(asked[:, STATE:] + by_relation[:, 1] + by_node[:, 1])
         scores = by_relation[:, 0] + gate * (by_node[:, 0] - by_relation[:, 0])
-        return scores.masked_fill(relations == 0, -1e4).log_softmax(1), memory
+        return scores.masked_fill(relations == 0, -1e4), memory
 
     def loss(self, reader: Reader, examples: Examples, progress: float) -> Tensor:
         """REINFORCE on one walk a query, with a control variate that adds no bias.
@@ -136,12 +135,11 @@ class TiterModel(Model):
         asking = query_inputs(reader, queries)
         asked, memory = self.start(**tensors(asking)), None
         nodes, walkers = starts(queries), np.arange(len(queries))
-        came_by = np.full(len(nodes), STAY, np.int32)
         steps = []
         for step in range(STEPS):
             actions = actions_at(reader, queries, nodes, step)
-            inputs = tensors(step_inputs(reader, nodes, came_by, actions))
-            log_chances, memory = self.step(**inputs, asked=asked, memory=memory)
+            logits, memory = self.step(**tensors(actions.inputs()), asked=asked, memory=memory)
+            log_chances = logits.log_softmax(1)
             chances, gains = log_chances.exp(), self._gains(asking["relation"], actions, examples)
             choices = _sample(chances)
             steps.append(
@@ -153,8 +151,7 @@ class TiterModel(Model):
                 )
             )
             # An entity without edges has no action; its walker stays, and learns nothing.
-            came_by = actions.relation_rows[walkers, choices]
-            nodes[came_by > 0] = moved(reader, nodes, actions, walkers, choices)[came_by > 0]
+            nodes = moved(reader.timeline.lists, nodes, actions, walkers, choices, step)
         expected, gained, log_taken, entropy = map(torch.stack, zip(*steps, strict=True))
         added = (expected[-1] - gained[:-1]).detach()
         sampled = (added - added.mean(1, keepdim=True)) * log_taken[:-1]
@@ -167,16 +164,30 @@ class TiterModel(Model):
     def export(self, past: Past, reader: Reader, until: int, folder: Path) -> None:
         self.means = self.inductive_means(past, reader, until)
         queries = np.zeros(2, QUERY)
-        nodes, asking = starts(queries), tensors(query_inputs(reader, queries))
-        export_onnx(_Method(self, self.start), asking, ["asked"], folder / START_FILE)
-        inputs = step_inputs(
-            reader, nodes, np.zeros(2, np.int32), actions_at(reader, queries, nodes, 0)
-        )
-        inputs["asked"] = np.zeros((2, STATE + 1), np.float32)
-        inputs["memory"] = np.zeros((2, 2 * STATE), np.float32)
-        outputs = ["log_chances", "remembered"]
-        export_onnx(_Method(self, self.step), tensors(inputs), outputs, folder / STEP_FILE)
+        actions = actions_at(reader, queries, starts(queries), 0).inputs()
+        carried: dict[str, Array] = {
+            "origins": np.arange(2),
+            "state": np.zeros((2, 3 * STATE + 1), np.float32),
+        }
+        for file, step, inputs in (
+            (START_FILE, self._first_step, actions | query_inputs(reader, queries)),
+            (STEP_FILE, self._later_step, actions | carried),
+        ):
+            export_onnx(_Method(self, step), tensors(inputs), ["chances", "after"], folder / file)
         self.means = None
+
+    def _first_step(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Takes the actions' inputs, then the query's. A walker's state is `asked` and memory."""
+        relations, entities, ages, came_by, at, age, *asking = inputs
+        asked = self.start(*asking)
+        logits, memory = self.step(relations, entities, ages, came_by, at, age, asked, None)
+        return logits.softmax(1), torch.cat((asked, memory), 1)
+
+    def _later_step(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        relations, entities, ages, came_by, at, age, origins, state = inputs
+        asked, memory = torch.split(state[origins], [STATE + 1, 2 * STATE], 1)
+        logits, memory = self.step(relations, entities, ages, came_by, at, age, asked, memory)
+        return logits.softmax(1), torch.cat((asked, memory), 1)
 
     def inductive_means(self, past: Past, reader: Reader, until: int) -> Tensor:
         """For each relation row, the mean of the trained entities that have had that relation."""
@@ -207,7 +218,7 @@ class TiterModel(Model):
 
     def _gains(self, relations: Array, actions: Actions, examples: Examples) -> Tensor:
         """1 + p(age) for reaching the answer. One coordinate of a Dirichlet is a beta variable."""
-        walkers, hits = np.nonzero(actions.entities == examples.answers[:, None])
+        walkers, hits = np.nonzero(actions.ends == examples.answers[:, None])
         own = self.age_prior[relations[walkers], actions.ages[walkers, hits]]
         generator = np.random.default_rng(int(torch.randint(2**62, ())))
         gains = np.zeros(actions.ages.shape, np.float32)

@@ -1,0 +1,74 @@
+"""The compiled writer of updates, against the message types' own encoder."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from ripplekg.inference.changes import CHANGE
+from ripplekg.inference.engine import UPDATE_BYTES, Hop
+from ripplekg.inference.patterns import MAX_ATOMS
+from ripplekg.inference.proposer import CANDIDATE
+from ripplekg.inference.updates import updates_of
+from ripplekg.messages import Reason, Update, encoder
+from ripplekg.storage.graph import OPS, Graph
+
+NAMES = ["plain", 'a "quote", and \\', "nul\0 and\nline", "語é😀", "[,]"]
+SCORES = [1.0, 0.5, 0.5, 0.123456, 1e-6, 0.0]
+EVENTS, SURE = 6, 0.5
+
+
+def graph_naming(names):
+    graph = Graph()
+    graph.entities.numbers(names)
+    graph.relations.numbers(names[::-1])
+    return graph
+
+
+def random_hop(rng, count):
+    frontier, found = np.zeros(4, CHANGE), np.zeros(count, CANDIDATE)
+    for rows in (frontier, found):
+        rows["op"] = rng.integers(2, size=len(rows))
+        for name in ("subject", "relation", "object"):
+            rows[name] = rng.integers(len(NAMES), size=len(rows))
+    found["event"] = np.sort(rng.integers(1, EVENTS - 1, size=count))
+    found["score"], found["trigger"] = rng.choice(SCORES, count), rng.integers(4, size=count)
+    found["evidence_count"] = rng.integers(MAX_ATOMS + 1, size=count)
+    found["evidence"] = rng.integers(len(NAMES), size=found["evidence"].shape)
+    return Hop(frontier, found, np.zeros(EVENTS, bool))
+
+
+def plainly(graph, hops):
+    def named(subject, relation, object):
+        entities = graph.entities.names
+        return entities[subject], graph.relations.names[relation], entities[object]
+
+    def change(row):
+        return OPS[row["op"]], *named(row["subject"], row["relation"], row["object"])
+
+    lists = [[] for _ in range(EVENTS)]
+    for number, hop in enumerate(hops, 1):
+        for one in sorted(hop.candidates, key=lambda one: -one["score"]):
+            facts, score = one["evidence"][: one["evidence_count"]], float(one["score"])
+            because = [Reason("trigger", *change(hop.frontier[one["trigger"]]))]
+            because += [Reason("support", "add", *named(*fact)) for fact in facts]
+            tier = "sure" if score >= SURE else "review"
+            lists[one["event"]].append(Update(*change(one), number, score, tier, because))
+    return lists
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (30, 0), (0, 1), (40, 70)])
+def test_updates_have_the_bytes_that_their_type_gives(counts):
+    rng, graph = np.random.default_rng(sum(counts)), graph_naming(NAMES)
+    hops = [random_hop(rng, count) for count in counts]
+    assert encoder.encode(updates_of(graph, hops, SURE)) == encoder.encode(plainly(graph, hops))
+
+
+def test_where_reasons_overflow_the_last_ones_go():
+    rng, graph = np.random.default_rng(0), graph_naming([name * 60 for name in NAMES])
+    hops = [random_hop(rng, 300), random_hop(rng, 200)]
+    written, whole = updates_of(graph, hops, SURE)[1], plainly(graph, hops)[1]
+    found = msgspec.json.decode(written, type=list[Update])
+    kept = sum(bool(one.because) for one in found)
+    assert 0 < kept < len(whole) and found[:kept] == whole[:kept]
+    assert found[kept:] == [msgspec.structs.replace(one, because=[]) for one in whole[kept:]]
+    assert len(written) <= UPDATE_BYTES < len(written) + len(encoder.encode(whole[kept].because))
