@@ -89,7 +89,7 @@ async def _serve(cluster: Cluster, truth: Truth, children: ExitStack | None, sto
         await sets.resume(topics["updates"])
         changes = producer, topics["changes"]
         review.desk = Desk(follower.replica, log_sender(log, follower.replica), metrics.collect)
-        stack.callback(setattr, review, "desk", None)  # before its store closes
+        stack.callback(review.desk.close)  # before its store closes
         health.trainer = Trainer(settings, truth, follower, store, sets, changes, metrics)
         stop.drains = True
         await health.trainer.run(stop)

@@ -34,7 +34,7 @@ class Office(ExitStack):
         self.home, self.pages = home, ReviewPages(Settings(**pages_of))
         self._open()
         self.send(*ties(), backfill=True)
-        self.callback(lambda: self.writer.store.close())
+        self.callback(self.close_store)
         server = serve_http(Settings(http_port=0), CollectorRegistry(), str, str, self.pages)
         self.url = self.enter_context(server)
 
@@ -43,9 +43,12 @@ class Office(ExitStack):
         self.send = self.writer.send
         self.pages.desk = Desk(self.writer.replica, lambda said: self.send(*said), list)
 
-    def restart(self):
-        self.pages.desk = None
+    def close_store(self):
+        self.pages.desk.close()
         self.writer.store.close()
+
+    def restart(self):
+        self.close_store()
         self._open()
 
     def request(self, path, body=None, **headers):

@@ -56,12 +56,18 @@ class Desk:
         assert replica.store
         self._replica, self._send, self._metrics = replica, send, metrics
         self._db = replica.store.cursor()
+        self._is_open = True
         self._window = Window()
         self._queue = Queue([], {}, {})
         self._states: dict[Triple, State] = {}
         self._states_at: tuple[int, int, int] | None = None
         self._queue_at: int | None = None
         self._reading, self._deciding = threading.Lock(), threading.Lock()
+
+    def close(self) -> None:
+        """Wait for the request that is reading, since DuckDB refuses to close a store in use."""
+        with self._reading:
+            self._is_open = False
 
     def listing(self, wanted: Filter) -> dict[str, Any]:
         with self._snapshot() as db:
@@ -115,6 +121,8 @@ class Desk:
     @contextmanager
     def _snapshot(self) -> Iterator[Database]:
         with self._reading:
+            if not self._is_open:
+                raise RippleError("the trainer is stopping")
             self._db.begin()
             try:
                 yield self._db
