@@ -38,8 +38,8 @@ _TABLES = ["replica", *(table for table in TABLES if table != "update_sets")]
 
 # Workers hold only the sets that they published. A store left from another log matches no event.
 _SETS_OF = """
-SELECT seq, body FROM {0}.update_sets
-JOIN {0}.events USING (seq) JOIN events AS known USING (seq, id, received)
+FROM {0}.update_sets WHERE last_seq IN (
+    SELECT seq FROM {0}.events JOIN events AS known USING (seq, id, received))
 """
 
 
@@ -139,7 +139,7 @@ def _attach(db: Database, paths: list[Path]) -> None:
     for table in _TABLES:
         db.execute(f"CREATE VIEW {table} AS FROM {furthest}.{table}")
     others = map(_SETS_OF.format, progress.keys() - {furthest})
-    sets = " UNION ALL ".join([f"SELECT seq, body FROM {furthest}.update_sets", *sorted(others)])
+    sets = " UNION ALL ".join([f"FROM {furthest}.update_sets", *sorted(others)])
     db.execute(f"CREATE VIEW update_sets AS {sets}")  # two stores may hold one set
 
 

@@ -1,8 +1,6 @@
 """The update sets that were published, and what became of them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
-from operator import itemgetter
 from typing import Literal
 
 import msgspec
@@ -11,17 +9,17 @@ from msgspec import Struct
 from ripplekg.answers.reading import Database
 from ripplekg.errors import RippleError
 from ripplekg.messages import Change, Event, Feedback, Op, Reason, Update, UpdateSet, encoder
+from ripplekg.storage.set_blocks import SetBlock, sets_in
 
 Key = tuple[Op, str, str, str]
 Verdict = Literal["accepted", "rejected"]
 
 decode_set = msgspec.json.Decoder(UpdateSet).decode
 
-# Quicker than parsing. An event's `meta` can let a set without updates through, which is harmless.
-HAS_UPDATES = """contains(body, '"tier":"')"""
-
 # People know the start of an id, or the one that the publisher gave.
 _NEAR = "SELECT id FROM events WHERE starts_with(id, ?) OR contains(meta, ?) LIMIT 3"
+
+_BLOCK_WITH = "FROM update_sets WHERE $1 BETWEEN first_seq AND last_seq AND list_contains(seqs, $1)"
 
 _RETRACTED = """
 SELECT events.seq FROM events JOIN retractions ON id = event_id WHERE retractions.seq <= $1
@@ -34,6 +32,11 @@ class Explanation(Struct):
     update_set: UpdateSet
     feedback: Feedback | None
     retracted: bool
+
+
+def has_updates(body: bytes) -> bool:
+    """Quicker than parsing. An event's `meta` can let an empty set through, which is harmless."""
+    return b'"tier":"' in body
 
 
 def key_of(change: Change | Event | Reason | Update) -> Key:
@@ -61,13 +64,13 @@ def published_set(db: Database, event_id: str) -> UpdateSet:
     [(seq, backfill)] = event
     if backfill:
         raise RippleError(f"the event {event_id!r} came as history, so it has no update set")
-    body = db.execute("SELECT body FROM update_sets WHERE seq = ?", [seq]).fetchall()
-    if not body:
+    bodies = dict(sets_in(db.execute(_BLOCK_WITH, [seq]).fetchall()))
+    if not bodies:
         raise RippleError(
             f"this home has no update set of {event_id!r}: it has yet to come, or is older than"
             " --keep-sets"
         )
-    return decode_set(body[0][0])
+    return decode_set(bodies[seq])
 
 
 def explanation_of(db: Database, event_id: str) -> Explanation:
@@ -82,16 +85,23 @@ def explanation_of(db: Database, event_id: str) -> Explanation:
 
 def published_sets(db: Database, until_seq: int, empty_too: bool) -> Iterator[UpdateSet]:
     """In the order of the log, without those of retracted events. They wait in a table."""
+    retracted = {seq for (seq,) in db.execute(_RETRACTED, [until_seq]).fetchall()}
     db.execute(
-        "CREATE TABLE chosen AS FROM update_sets"
-        f" WHERE seq <= $1 AND ($2 OR {HAS_UPDATES}) AND seq NOT IN ({_RETRACTED}) ORDER BY seq",
-        [until_seq, empty_too],
+        "CREATE TABLE chosen AS FROM update_sets WHERE first_seq <= ? ORDER BY first_seq",
+        [until_seq],
+    )
+    return (
+        decode_set(body)
+        for seq, body in _chosen_in_order(db)
+        if seq <= until_seq and seq not in retracted and (empty_too or has_updates(body))
     )
 
-    def decoded() -> Iterator[UpdateSet]:
-        table = db.execute("FROM chosen")
-        rows = chain.from_iterable(iter(lambda: table.fetchmany(100), []))
-        for _, repeats in groupby(rows, itemgetter(0)):
-            yield decode_set(next(repeats)[1])
 
-    return decoded()
+def _chosen_in_order(db: Database) -> Iterator[tuple[int, bytes]]:
+    """Each set once. It is due when no block that is still to come can start before it."""
+    table, waiting = db.execute("FROM chosen"), dict[int, bytes]()
+    while blocks := table.fetchmany(100):
+        waiting.update(sets_in(blocks))
+        horizon = SetBlock(*blocks[-1]).first_seq
+        yield from ((seq, waiting.pop(seq)) for seq in sorted(waiting) if seq < horizon)
+    yield from sorted(waiting.items())

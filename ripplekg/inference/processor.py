@@ -32,8 +32,7 @@ NO_MODEL = Activation(
 class Scored(NamedTuple):
     """Update sets that were computed just now, under one activation."""
 
-    seqs: list[int]
-    bodies: list[bytes]
+    sets: dict[int, bytes]  # by seq
     truncated: int
     sizes: list[Array]  # by hop, each set's number of updates
 
@@ -96,10 +95,10 @@ class Processor:
             del unknown[seq]
         fresh = list(self._score_in_runs(unknown))
         for scored in fresh:
-            encoded.update(zip(scored.seqs, scored.bodies, strict=True))
-            self._scored_until = max(self._scored_until, scored.seqs[-1])
+            encoded |= scored.sets
+            self._scored_until = max(self._scored_until, max(scored.sets))
             if store:
-                store.add_columns("update_sets", scored.seqs, scored.bodies)
+                store.add_sets(scored.sets)
         pairs = zip(seqs, due, strict=True)
         published = [(event.id, encoded[seq]) for seq, event in pairs if seq in encoded]
         return Answers(published, fresh, np.flatnonzero(~is_same).tolist())
@@ -149,6 +148,6 @@ class Processor:
                 run, events, truncated.tolist(), updates, forecasts, strict=True
             )
         ]
-        bodies = list(map(encode_update_set, sets))
+        bodies = dict(zip(run, map(encode_update_set, sets), strict=True))
         sizes = [np.bincount(hop.candidates["event"], minlength=len(run)) for hop in hops]
-        return Scored(run, bodies, sum([one.truncated for one in sets]), sizes)
+        return Scored(bodies, sum([one.truncated for one in sets]), sizes)

@@ -1,20 +1,27 @@
-"""From the engine's rows to the JSON of the updates that are published.
-
-Python objects for each update and reason would take as long as scoring them. So compiled code
-fills names and scores into the gaps of forms, which are made from the message types themselves.
-"""
+"""From the engine's rows to the JSON of the updates that are published."""
 
 import math
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from ripplekg.inference.engine import UPDATE_BYTES, Hop
-from ripplekg.messages import Reason, Update, UpdateSet, encoder
+from ripplekg.inference.forms import (
+    CLOSE,
+    COMMA,
+    GAP,
+    OPEN,
+    OWN,
+    SUPPORT,
+    Words,
+    forms_of,
+    write_fact,
+    written,
+)
+from ripplekg.messages import ForecastObject, Reason, Update, UpdateSet, encoder
 from ripplekg.storage.arrays import Array, Record
 from ripplekg.storage.graph import OPS, Graph
 from ripplekg.storage.jit import inner, kernel
@@ -25,31 +32,20 @@ _FORECAST_BYTES = 50_000
 _USUAL_BYTES = 600  # of an update
 
 # Where each form's pieces start. A reason has 4; an update has 6, by hop, then tier, then op.
-_OPEN, _COMMA, _CLOSE, _SUPPORT, _TRIGGER, _UPDATE = 0, 1, 2, 3, 7, 15
-
-
-class _Words(NamedTuple):
-    forms: Packed
-    entities: Packed
-    relations: Packed
-    scores: Packed  # of one hop's candidates after another's
+_TRIGGER, _UPDATE = OWN, OWN + 8
 
 
 @cache
 def _forms(hops: int) -> Packed:
-    gap: Any = msgspec.Raw(b"\0")
-    messages = [
-        [gap, gap],
-        Reason("support", "add", gap, gap, gap),
-        *(Reason("trigger", op, gap, gap, gap) for op in OPS),
+    return forms_of(
+        *(Reason("trigger", op, GAP, GAP, GAP) for op in OPS),
         *(
-            Update(op, gap, gap, gap, hop + 1, gap, "sure" if is_sure else "review", [gap])
+            Update(op, GAP, GAP, GAP, hop + 1, GAP, "sure" if is_sure else "review", [GAP])
             for hop in range(hops)
             for is_sure in (False, True)
             for op in OPS
         ),
-    ]
-    return Packed.of(b"\0".join(map(encoder.encode, messages)).decode().split("\0"))
+    )
 
 
 def updates_of(graph: Graph, hops: Sequence[Hop], sure_threshold: float | None) -> list[Any]:
@@ -58,36 +54,21 @@ def updates_of(graph: Graph, hops: Sequence[Hop], sure_threshold: float | None) 
     The engine leaves room for all the updates. If reasons overflow it, the last ones go.
     """
     scores = np.concatenate([hop.candidates["score"] for hop in hops])
-    words = _Words(
-        _forms(len(hops)), graph.entities.encoded(), graph.relations.encoded(), _spelt(scores)
-    )
     least = math.inf if sure_threshold is None else float(sure_threshold)
     frontiers, candidates, _ = zip(*hops, strict=True)
-    bounds, size = np.zeros(len(hops[0].truncated) + 1, np.int64), _USUAL_BYTES * len(scores)
-    while True:
-        out = np.empty(size + 2 * len(bounds), np.uint8)
-        if (size := _write_lists(out, bounds, words, frontiers, candidates, least)) <= len(out):
-            text = out.data
-            return [msgspec.Raw(text[start:end]) for start, end in pairwise(bounds.tolist())]
-
-
-def _spelt(scores: Array) -> Packed:
-    text = encoder.encode(scores.tolist())[1:-1]
-    commas = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(","))
-    bare = np.frombuffer(text.replace(b",", b""), np.uint8)
-    return Packed(np.concatenate(([0], commas - np.arange(len(commas)), [len(bare)])), bare)
+    arguments = Words.of(_forms(len(hops)), graph, scores), frontiers, candidates, least
+    return written(len(hops[0].truncated), _USUAL_BYTES * len(scores), _write_lists, *arguments)
 
 
 @kernel
 def _write_lists(
     out: Array,
     bounds: Array,
-    words: _Words,
+    words: Words,
     frontiers: tuple[Array, ...],
     candidates: tuple[Array, ...],
     least: float,
-) -> int:
-    """Returns the bytes that it takes, which `out` may not have had."""
+) -> None:
     starts, ends = np.zeros(len(candidates), np.int64), np.zeros(len(candidates), np.int64)
     orders = [_by_event_and_score(found) for found in candidates]
     for event in range(len(bounds) - 1):
@@ -97,13 +78,13 @@ def _write_lists(
                 ends[hop] += 1
         room = FOREVER  # for reasons; if the list is then too long, it is written again
         while True:
-            at = first = put(out, bounds[event], words.forms, _OPEN)
+            at = first = put(out, bounds[event], words.forms, OPEN)
             earlier = spent = 0
             for hop, found in enumerate(candidates):
                 for place in orders[hop][starts[hop] : ends[hop]]:
                     one = found[place]
                     if at > first:
-                        at = put(out, at, words.forms, _COMMA)
+                        at = put(out, at, words.forms, COMMA)
                     form = _UPDATE + 6 * (4 * hop + 2 * (one["score"] >= least) + one["op"])
                     at = _write_update(out, at, words, form, one, earlier + place)
                     if spent <= room:
@@ -112,12 +93,11 @@ def _write_lists(
                         at = end if spent <= room else at
                     at = put(out, at, words.forms, form + 5)
                 earlier += len(found)
-            bounds[event + 1] = put(out, at, words.forms, _CLOSE)
+            bounds[event + 1] = put(out, at, words.forms, CLOSE)
             excess = bounds[event + 1] - bounds[event] - UPDATE_BYTES
             if excess <= 0 or room != FOREVER:
                 break
             room = spent - excess
-    return int(bounds[-1])
 
 
 @kernel
@@ -133,30 +113,20 @@ def _by_event_and_score(candidates: Array) -> Array:
 
 
 @inner
-def _write_reasons(out: Array, at: int, words: _Words, one: Record, cause: Record) -> int:
+def _write_reasons(out: Array, at: int, words: Words, one: Record, cause: Record) -> int:
     form = _TRIGGER + 4 * cause["op"]
-    at = _write_fact(out, at, words, form, cause["subject"], cause["relation"], cause["object"])
+    at = write_fact(out, at, words, form, cause["subject"], cause["relation"], cause["object"])
     for level in range(one["evidence_count"]):
-        at, fact = put(out, at, words.forms, _COMMA), one["evidence"][level]
-        at = _write_fact(out, at, words, _SUPPORT, fact[0], fact[1], fact[2])
+        at, fact = put(out, at, words.forms, COMMA), one["evidence"][level]
+        at = write_fact(out, at, words, SUPPORT, fact[0], fact[1], fact[2])
     return at
 
 
 @inner
-def _write_update(out: Array, at: int, words: _Words, form: int, one: Record, score: int) -> int:
+def _write_update(out: Array, at: int, words: Words, form: int, one: Record, score: int) -> int:
     """Up to where its reasons start."""
-    at = _write_fact(out, at, words, form, one["subject"], one["relation"], one["object"])
+    at = write_fact(out, at, words, form, one["subject"], one["relation"], one["object"])
     return put(out, put(out, at, words.scores, score), words.forms, form + 4)
-
-
-@inner
-def _write_fact(
-    out: Array, at: int, words: _Words, form: int, subject: int, relation: int, object: int
-) -> int:
-    at = put(out, put(out, at, words.forms, form), words.entities, subject)
-    at = put(out, put(out, at, words.forms, form + 1), words.relations, relation)
-    at = put(out, put(out, at, words.forms, form + 2), words.entities, object)
-    return put(out, at, words.forms, form + 3)
 
 
 def encode_update_set(update_set: UpdateSet) -> bytes:
@@ -165,7 +135,8 @@ def encode_update_set(update_set: UpdateSet) -> bytes:
     if len(encoded) <= UPDATE_BYTES or not update_set.forecast:
         return encoded
     excess = len(encoded) - len(encoder.encode(update_set.event)) - UPDATE_BYTES
-    expected = update_set.forecast.objects
+    objects = encoder.encode(update_set.forecast.objects)
+    expected = update_set.forecast.objects = msgspec.json.decode(objects, type=list[ForecastObject])
     for one in reversed(expected):
         if excess <= 0:
             break

@@ -16,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ripplekg.errors import RippleError
+from ripplekg.storage.set_blocks import BLOCK_BYTES, blocks_of, sets_in
 
 STORE_FORMAT = 1
 
@@ -36,10 +37,17 @@ TABLES = {
     "early_feedback": "event_id TEXT, received BIGINT, body TEXT",
     "retractions": "seq BIGINT, event_id TEXT",
     "activations": "seq BIGINT, received BIGINT, body TEXT",
-    "update_sets": "seq BIGINT, body TEXT USING COMPRESSION zstd",
+    "update_sets": "first_seq BIGINT, last_seq BIGINT, seqs BIGINT[], size BIGINT,"
+    " bodies BLOB USING COMPRESSION uncompressed",  # see set_blocks.py
     "marks": "name TEXT, value BIGINT",
 }
 
+_BLOCKS_WITH = """
+FROM update_sets WHERE last_seq >= $1 AND first_seq <= $2 AND rowid IN (
+    SELECT rowid FROM (
+        SELECT rowid, unnest(seqs) AS seq FROM update_sets WHERE last_seq >= $1 AND first_seq <= $2
+    ) WHERE seq IN (FROM unnest($3)))
+"""
 
 Column = Sequence[Any] | NDArray[Any]
 Columns = Sequence[Column]
@@ -67,6 +75,8 @@ class Store:
             raise RippleError(f"cannot open the store {path}: {cause}") from None
         self.path = path
         self._waiting: dict[str, list[Columns]] = {table: [] for table in TABLES}
+        self._loose_sets: dict[int, bytes] = {}  # too few for a block, as yet
+        self._loose_bytes = 0
         self._lock = threading.RLock()  # the connection serves one thread at a time
         self._db.begin()
         self._db.execute(
@@ -109,12 +119,22 @@ class Store:
         if len(columns[0]):
             self._waiting[table].append(columns)
 
+    def add_sets(self, sets: dict[int, bytes]) -> None:
+        self._loose_sets |= sets
+        self._loose_bytes += sum(map(len, sets.values()))
+        if self._loose_bytes >= BLOCK_BYTES:
+            self._pack_sets()
+
+    def _pack_sets(self) -> None:
+        self.add("update_sets", list(blocks_of(self._loose_sets)))
+        self._loose_sets, self._loose_bytes = {}, 0
+
     @property
     def first_kept_set(self) -> int:
         return self.marks.get(_FIRST_SET, 0)
 
     def forget_sets(self, before: int) -> None:
-        """The next commit deletes the update sets of events that the log received before then."""
+        """The next commit deletes the blocks whose events the log all received before then."""
         [(seq,)] = self.query(
             "SELECT max(seq) FROM events WHERE seq >= ? AND received < ?",
             [self.first_kept_set, before],
@@ -130,6 +150,7 @@ class Store:
 
         Rows can be added meanwhile, but it must have ended before the next seal.
         """
+        self._pack_sets()
         counts = {table: len(parts) for table, parts in self._waiting.items() if parts}
         return partial(self._write, position, dict(self.marks), counts)
 
@@ -147,7 +168,7 @@ class Store:
                 if "marks" in tables:
                     self._db.execute("DELETE FROM marks")
                 if (first := marks.get(_FIRST_SET)) != self._saved[1].get(_FIRST_SET):
-                    self._db.execute("DELETE FROM update_sets WHERE seq < ?", [first])
+                    self._db.execute("DELETE FROM update_sets WHERE last_seq < ?", [first])
                 for table, parts in tables.items():
                     self._db.from_arrow(_as_arrow(table, parts)).insert_into(table)
             self._saved = position, marks
@@ -211,13 +232,11 @@ class Store:
         if not (wanted := set(seqs)):
             return {}
         with self._lock:
-            rows = self.query(
-                "FROM update_sets WHERE seq BETWEEN ? AND ? AND seq IN (FROM unnest(?))",
-                [min(wanted), max(wanted), list(wanted)],
-            )
-            waiting = chain(*(zip(*part, strict=True) for part in self._waiting["update_sets"]))
-        found = {seq: body.encode() for seq, body in rows}
-        return found | {seq: body for seq, body in waiting if seq in wanted}
+            rows = self.query(_BLOCKS_WITH, [min(wanted), max(wanted), list(wanted)])
+            for part in self._waiting["update_sets"]:
+                rows += (row for row in zip(*part, strict=True) if not wanted.isdisjoint(row[2]))
+        sets = chain(sets_in(rows), self._loose_sets.items())
+        return {seq: body for seq, body in sets if seq in wanted}
 
 
 _ARROW_TYPES = {
@@ -226,6 +245,8 @@ _ARROW_TYPES = {
     "TINYINT": pa.int8(),
     "BOOLEAN": pa.bool_(),
     "TEXT": pa.large_string(),
+    "BLOB": pa.large_binary(),
+    "BIGINT[]": pa.list_(pa.int64()),
 }
 
 

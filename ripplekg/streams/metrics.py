@@ -95,7 +95,7 @@ class WorkerMetrics:
 
     def on_publish(self, answers: Answers) -> None:
         self._sets.inc(len(answers.published))
-        self._repeats.inc(len(answers.published) - sum(len(one.seqs) for one in answers.fresh))
+        self._repeats.inc(len(answers.published) - sum(len(one.sets) for one in answers.fresh))
         for scored in answers.fresh:
             self._truncated.inc(scored.truncated)
             for hop, sizes in enumerate(scored.sizes, 1):

@@ -15,7 +15,8 @@ from ripplekg.streams.topics import Topic
 _decoder = msgspec.json.Decoder(UpdateSet)
 
 _FIRST_UNANSWERED = """
-SELECT min(seq) FROM events ANTI JOIN update_sets USING (seq) WHERE NOT backfill AND seq >= ?
+SELECT min(seq) FROM events ANTI JOIN (SELECT unnest(seqs) AS seq FROM update_sets) USING (seq)
+WHERE NOT backfill AND seq >= ?
 """
 
 
@@ -55,7 +56,7 @@ class PublishedSets:
         claimed = np.array(list(found), object)[places != NONE]
         real = claimed[receipts.seqs(places[places != NONE]) == claimed]
         new = sorted(set(real) - known.keys())
-        self._store.add("update_sets", [(seq, found[seq][1]) for seq in new])
+        self._store.add_sets({seq: found[seq][1] for seq in new})
         for partition, records in fetched.items():
             self._store.marks[f"updates.{partition.partition}"] = records[-1].offset + 1
         return [found[seq][0] for seq in new], applied

@@ -89,7 +89,7 @@ class Writer:
         self.replica.apply(record)
         answers = self.processor.answer(record.events if answer else [])
         self.replica.commit()
-        return [decode(body, type=UpdateSet) for one in answers.fresh for body in one.bodies]
+        return [decode(body, type=UpdateSet) for one in answers.fresh for body in one.sets.values()]
 
     def run(self, *arguments, code=0):
         return run(self.home, *arguments, code=code)

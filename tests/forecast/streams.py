@@ -1,9 +1,10 @@
 """Made-up streams in which each subject has favourite objects, so that there is much to learn."""
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from ripplekg.messages import Event, LogRecord
+from ripplekg.messages import Event, ForecastObject, LogRecord, encoder
 from ripplekg.storage.replica import Replica
 from ripplekg.times import DAY, format_time, parse_time
 
@@ -49,3 +50,11 @@ def graph_of(entries):
 
 def files_in(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def forecasts_of(forecaster, seqs, threshold):
+    """Decoded, once it is seen that they have the bytes that their type gives."""
+    written = encoder.encode(forecaster.forecast(seqs, threshold))
+    found = msgspec.json.decode(written, type=list[list[ForecastObject]])
+    assert encoder.encode(found) == written
+    return found

@@ -5,7 +5,7 @@ from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.messages import Change, Event, Feedback
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
-from tests.forecast.streams import day, event, graph_of, stream
+from tests.forecast.streams import day, event, forecasts_of, graph_of, stream
 
 
 def test_labels_are_the_objects_of_the_next_recurrence():
@@ -46,7 +46,9 @@ def test_certified_sets_hold_what_follows_later_in_the_stream(forecaster_folder)
     assert found.certified and found.coverage > 0.8 and found.label_count > 200
     graph = forecaster.reader.graph
     seqs = graph.history["seq"][graph.history["time"] >= day(55)]
-    sets = [{o.object for o in objects} for objects in forecaster.forecast(seqs, found.threshold)]
+    sets = [
+        {o.object for o in objects} for objects in forecasts_of(forecaster, seqs, found.threshold)
+    ]
     pairs = zip(sets, forecast_labels(graph, seqs, 7 * DAY), strict=True)
     assert 0.8 < np.mean([len(held & label) / len(label) for held, label in pairs if label]) < 0.9
 

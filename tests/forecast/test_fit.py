@@ -8,7 +8,7 @@ from ripplekg.settings import Settings
 from ripplekg.times import DAY
 from ripplekg.training.forecast import strategies
 from ripplekg.training.forecast.fit import fit_forecaster
-from tests.forecast.streams import day, event, files_in, graph_of, stream
+from tests.forecast.streams import day, event, files_in, forecasts_of, graph_of, stream
 
 
 def test_a_model_depends_on_neither_the_future_nor_threads_nor_numbering(
@@ -45,7 +45,7 @@ def test_going_on_trains_on_what_is_new_and_a_sample_of_the_rest(
     assert new.relations == [*old.relations, "new relation"]
     seqs = graph.history["seq"][-50:-1]
     before, after = (
-        [objects[0] for objects in Forecaster(folder, graph, "cpu").forecast(seqs, 0)]
+        [objects[0] for objects in forecasts_of(Forecaster(folder, graph, "cpu"), seqs, 0)]
         for folder in (previous, tmp_path)
     )
     assert before != after
@@ -66,6 +66,6 @@ def test_little_or_odd_history_still_gives_a_forecaster(events, kind, tmp_path):
     graph = graph_of([*events, event("A", "r0", "B", day(9000))])
     fit_forecaster(graph, day(9000), tmp_path, Settings())
     assert Card.read(tmp_path).kind == kind
-    (objects,) = Forecaster(tmp_path, graph, "cpu").forecast(graph.history["seq"][-1:], 0)
+    (objects,) = forecasts_of(Forecaster(tmp_path, graph, "cpu"), graph.history["seq"][-1:], 0)
     assert "B" in [found.object for found in objects]
     assert 0 < sum(found.score for found in objects) <= 1.001

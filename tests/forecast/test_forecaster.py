@@ -11,7 +11,7 @@ from ripplekg.inference.forecast.timeline import Timeline
 from ripplekg.inference.runtime import Session
 from ripplekg.messages import Change, Feedback, LogRecord
 from ripplekg.storage.replica import Replica
-from tests.forecast.streams import append, day, event, graph_of, stream
+from tests.forecast.streams import append, day, event, forecasts_of, graph_of, stream
 
 KINDS = ["ranker", "titer", "recurrency"]
 
@@ -42,12 +42,12 @@ def test_a_forecast_is_a_function_of_the_log_up_to_its_event(kind, forecaster_fo
     for entry in entries[590:]:
         append(replica, [entry])
         if not isinstance(entry, Feedback):
-            one_by_one += growing.forecast(np.array([replica.seq]), 1e-4)
+            one_by_one += forecasts_of(growing, np.array([replica.seq]), 1e-4)
 
     graph = graph_of(entries + stream(days=5, first_day=28, seed=9))
     seqs = graph.history["seq"][graph.history["event"]][590 : 590 + len(one_by_one)]
     at_once = Forecaster(forecaster_folder(kind), graph, "cpu")
-    assert at_once.forecast(seqs, 1e-4) == one_by_one
+    assert forecasts_of(at_once, seqs, 1e-4) == one_by_one
     assert sum(map(len, one_by_one)) > 3 * len(one_by_one)
     assert all(o.object != "Only in feedback" for objects in one_by_one for o in objects)
 
@@ -64,15 +64,15 @@ def test_runs_of_a_gpus_size_give_the_same_forecasts(kind, forecaster_folder, mo
     monkeypatch.setattr(Session, "appetite", property(lambda _: 2, lambda *_: None), raising=False)
     padded = Forecaster(forecaster_folder(kind), graph, "cpu")
     assert padded._titer._runs.unit == padded._titer._runs.most
-    assert padded.forecast(seqs, 1e-4) == usual.forecast(seqs, 1e-4)
+    assert forecasts_of(padded, seqs, 1e-4) == forecasts_of(usual, seqs, 1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_favourite_object_comes_first(kind, forecaster_folder):
     events = stream()
     graph = graph_of(events)
-    forecasts = Forecaster(forecaster_folder(kind), graph, "cpu").forecast(
-        graph.history["seq"][-200:], 0.01
+    forecasts = forecasts_of(
+        Forecaster(forecaster_folder(kind), graph, "cpu"), graph.history["seq"][-200:], 0.01
     )
     hits = 0
     for asked, objects in zip(events[-200:], forecasts, strict=True):
@@ -89,7 +89,7 @@ def test_an_explanation_is_a_path_of_live_facts(forecaster_folder):
     events += [replace(ended, op="delete"), replace(ended, object="Someone else")]
     graph = graph_of(events)
     forecaster = Forecaster(forecaster_folder("titer"), graph, "cpu")
-    before, _, after = forecaster.forecast(graph.history["seq"][-3:], 0)
+    before, _, after = forecasts_of(forecaster, graph.history["seq"][-3:], 0)
     facts = {(e.subject, e.relation, e.object) for e in events}
     for objects in (before, after):
         for found in (o for o in objects if o.because):
@@ -115,27 +115,27 @@ def test_a_retracted_event_is_evidence_only_until_its_retraction(forecaster_fold
     graph = append(replica, [events[-1]]).graph
     seqs = graph.history["seq"][graph.history["event"] & (graph.history["op"] == 0)][-2:]
     forecaster = Forecaster(folder, graph, "cpu")
-    after, before = forecaster.forecast(seqs[::-1], 0)
+    after, before = forecasts_of(forecaster, seqs[::-1], 0)
     assert "Typo" in [one.object for one in before]
     clean = graph_of([*events, events[-1], events[-1]])
-    assert [after] == Forecaster(folder, clean, "cpu").forecast(clean.history["seq"][-1:], 0)
-    assert forecaster.forecast(seqs[:1], 0) == [before]
+    assert [after] == forecasts_of(Forecaster(folder, clean, "cpu"), clean.history["seq"][-1:], 0)
+    assert forecasts_of(forecaster, seqs[:1], 0) == [before]
 
 
 def test_a_forecast_reads_the_latest_blocks_of_history_alone(forecaster_folder):
     events, folder = stream(days=30), forecaster_folder("recurrency")
     graph = graph_of(events)
     forecaster = Forecaster(folder, graph, "cpu", Timeline(graph, Card.read(folder).clock, 100))
-    forecasts = forecaster.forecast(graph.history["seq"], 0)
+    forecasts = forecasts_of(forecaster, graph.history["seq"], 0)
     for last, first in ((298, 0), (299, 100), (450, 200), (598, 300)):
         part = graph_of(events[first : last + 1])
-        expected = Forecaster(folder, part, "cpu").forecast(part.history["seq"][-1:], 0)
-        assert [forecasts[last]] == expected == forecaster.forecast(np.array([last + 1]), 0)
+        expected = forecasts_of(Forecaster(folder, part, "cpu"), part.history["seq"][-1:], 0)
+        assert [forecasts[last]] == expected == forecasts_of(forecaster, np.array([last + 1]), 0)
 
 
 def test_no_events_give_no_forecasts(forecaster_folder):
     forecaster = Forecaster(forecaster_folder("ranker"), Replica().graph, "cpu")
-    assert forecaster.forecast(np.array([], np.int64), 0.1) == []
+    assert forecasts_of(forecaster, np.array([], np.int64), 0.1) == []
 
 
 def test_serving_does_not_import_torch():

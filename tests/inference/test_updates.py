@@ -8,9 +8,18 @@ from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.engine import UPDATE_BYTES, Hop
 from ripplekg.inference.patterns import MAX_ATOMS
 from ripplekg.inference.proposer import CANDIDATE
-from ripplekg.inference.updates import updates_of
-from ripplekg.messages import Reason, Update, encoder
+from ripplekg.inference.updates import encode_update_set, updates_of
+from ripplekg.messages import (
+    Forecast,
+    ForecastObject,
+    Guarantee,
+    Reason,
+    Update,
+    UpdateSet,
+    encoder,
+)
 from ripplekg.storage.graph import OPS, Graph
+from tests.world import event
 
 NAMES = ["plain", 'a "quote", and \\', "nul\0 and\nline", "語é😀", "[,]"]
 SCORES = [1.0, 0.5, 0.5, 0.123456, 1e-6, 0.0]
@@ -72,3 +81,31 @@ def test_where_reasons_overflow_the_last_ones_go():
     assert 0 < kept < len(whole) and found[:kept] == whole[:kept]
     assert found[kept:] == [msgspec.structs.replace(one, because=[]) for one in whole[kept:]]
     assert len(written) <= UPDATE_BYTES < len(written) + len(encoder.encode(whole[kept].because))
+
+
+@pytest.mark.parametrize(("name_bytes", "is_cut"), [(10_000, False), (20_000, True)])
+def test_a_forecast_without_room_loses_its_last_reasons_and_then_its_last_objects(
+    name_bytes, is_cut
+):
+    names = [str(number).ljust(name_bytes) for number in range(64)]
+    whole = [
+        ForecastObject(name, 0.1, [Reason("support", "add", "a", "r", name)]) for name in names
+    ]
+    update_set = UpdateSet(
+        event_id="1",
+        event=event(1, "a", "r", "b"),
+        seq=1,
+        model="m",
+        truncated=False,
+        guarantee=Guarantee(0.1, 0.05, True),
+        audit=False,
+        updates=[],
+        forecast=Forecast(0.3, True, msgspec.Raw(encoder.encode(whole))),
+    )
+    written = encode_update_set(update_set)
+    found = msgspec.json.decode(written, type=UpdateSet)
+    objects = found.forecast.objects
+    explained = sum(bool(one.because) for one in objects)
+    assert len(written) < 800_000 and objects[:explained] == whole[:explained]
+    assert [one.object for one in objects] == names[: len(objects)]
+    assert found.truncated == is_cut == (len(objects) < 64) == (explained == 0)

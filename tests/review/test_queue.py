@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from ripplekg.messages import Change, Feedback
@@ -151,13 +154,28 @@ def test_the_window_keeps_the_latest_sets_in_whatever_order_they_come(office):
 
 def test_the_window_follows_a_store_that_drops_old_sets(office):
     window, db = Window(), office.writer.store.cursor()
-    office.send(*(event(f"e{number}", f"X{number}", "aids", "B") for number in range(3)))
+    for number in range(3):
+        office.send(event(f"e{number}", f"X{number}", "aids", "B"))
     window.follow(db)
     # A checkpoint gives the remaining rows new numbers, as this does.
     db.execute(
-        "CREATE OR REPLACE TABLE update_sets AS FROM update_sets WHERE seq > ?",
+        "CREATE OR REPLACE TABLE update_sets AS FROM update_sets WHERE last_seq > ?",
         [window.sets[1].seq],
     )
     office.send(*(event(f"e{number}", f"X{number}", "aids", "B") for number in (3, 4)))
     window.follow(db)
     assert [one.event_id for one in window.sets] == ["e2", "e3", "e4"]
+
+
+def test_the_store_closes_while_the_page_is_asking(office):
+    def ask_until_refused():
+        while (answer := office.request("/api/queue"))[0] == 200:
+            asking.set()
+        return answer[1]["error"]
+
+    asking = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        askers = [pool.submit(ask_until_refused) for _ in range(3)]
+        assert asking.wait(60)
+        office.close_store()
+    assert {one.result() for one in askers} == {"the trainer is stopping"}

@@ -11,6 +11,7 @@ from ripplekg.storage import growing
 from ripplekg.storage.graph import MANY
 from ripplekg.storage.ledger import Ledger
 from ripplekg.storage.replica import Replica
+from ripplekg.storage.set_blocks import sets_in
 from ripplekg.storage.store import LogPosition, Store
 from tests.storage.test_replica import confirm
 from tests.world import event, random_events
@@ -68,16 +69,17 @@ def test_large_and_small_records_give_the_same_replica(tmp_path):
 
 def test_rows_that_come_during_a_commit_wait_for_the_next(tmp_path):
     with Store(tmp_path / "s.duckdb") as store:
-        store.add("update_sets", [(1, b"one")])
+        store.add_sets({1: b"one"})
         write = store.seal(LogPosition("log", 1, 1))
-        store.add("update_sets", [(2, b"two")])
+        store.add_sets({2: b"two"})
         store.marks["later"] = 1
         assert store.published([1, 2]) == {1: b"one", 2: b"two"}
         write()
-        assert store.query("FROM update_sets") == [(1, "one")] and not store.query("FROM marks")
+        assert dict(sets_in(store.query("FROM update_sets"))) == {1: b"one"}
+        assert not store.query("FROM marks")
         assert store.published([1, 2]) == {1: b"one", 2: b"two"}
         store.commit(LogPosition("log", 2, 2))
-        assert store.query("FROM update_sets") == [(1, "one"), (2, "two")]
+        assert dict(sets_in(store.query("FROM update_sets"))) == {1: b"one", 2: b"two"}
 
 
 def test_old_update_sets_are_forgotten_and_their_events_are_not(tmp_path):
@@ -85,8 +87,8 @@ def test_old_update_sets_are_forgotten_and_their_events_are_not(tmp_path):
         replica = Replica(store)
         for number in (1, 2, 3):
             replica.apply(LogRecord.of([event(number, "a", "r", "b")], received=10 * number))
-            store.add("update_sets", [(number, b"set")])
-        replica.commit()
+            store.add_sets({number: b"set"})
+            replica.commit()
         store.forget_sets(before=30)
         replica.commit()
     with Store(tmp_path / "s.duckdb") as store:

@@ -30,9 +30,11 @@ from ripplekg.inference.forecast.timeline import (
     age_of,
     span_of,
     tally_of,
+    tally_place,
 )
-from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.storage.arrays import NONE, Array, Record, prefetch
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.lists import list_key, prefetch_end, prefetch_head, span_below
 
 # After the sheet's sums: the candidate's own counts, by any relation and as an object of r; then
 ACTIVE, AS_OBJECT = SUMS, SUMS + SCALES
@@ -73,6 +75,23 @@ class Evidence(NamedTuple):
 def _code(edge: Record, query: Record, relation_rows: Array) -> int:
     band = _AGE_BAND[age_of(edge["tick"], query["tick"])]
     return int(relation_rows[edge["relation"]] * BANDS + band)
+
+
+@inner
+def _prefetch_candidates(lists: Lists, query: Record, entities: Array) -> None:
+    """Ask for what `_describe` will read, a level at a time, so as to wait for all at once."""
+    for level in range(3):
+        for entity in entities:
+            for kind in range(ENTITY, ENTITY_RELATION + 1):
+                key = list_key(kind, entity, 0 if kind == ENTITY else query["relation"] ^ 1)
+                if level == 0:
+                    prefetch_head(lists.heads, key)
+                elif level == 1:
+                    prefetch_end(lists.heads, lists.edges, key)
+                else:
+                    start, end = span_below(lists.heads, lists.edges, key, query["rows"])
+                    if start < end:
+                        prefetch(lists.tallies, tally_place(lists, kind, lists.edges[end - 1]))
 
 
 @inner
@@ -199,6 +218,7 @@ def gather_evidence(
 
         chosen = best(priors, width) + 1
         circles = np.empty((len(chosen), 2), np.int32)
+        _prefetch_candidates(lists, query, sheet.entities[chosen])
         for place, slot in enumerate(chosen):
             entity = out.candidates[number, place] = sheet.entities[slot]
             row = features[place]

@@ -185,9 +185,14 @@ def age_of(tick: int, now: int) -> int:
 
 
 @inner
-def tally_of(lists: Lists, kind: int, edge: Record) -> Record:
+def tally_place(lists: Lists, kind: int, edge: Record) -> int:
     row = edge["number"] - lists.first_row
-    return lists.tallies[4 * row + 2 * (edge["relation"] & 1) + kind - ENTITY]
+    return int(4 * row + 2 * (edge["relation"] & 1) + kind - ENTITY)
+
+
+@inner
+def tally_of(lists: Lists, kind: int, edge: Record) -> Record:
+    return lists.tallies[tally_place(lists, kind, edge)]
 
 
 @inner
