@@ -7,8 +7,6 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-import uvloop
-
 from ripplekg.progress import warn
 
 _DRAIN_SECONDS = 6  # of the 10 that are promised; on a busy machine, exiting takes the rest
@@ -37,7 +35,7 @@ def run_until_signal(main: Callable[[Stop], Coroutine[Any, Any, None]]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop.ask)
         await main(stop)
 
-    uvloop.run(run())
+    asyncio.run(run())
 
 
 def _give_up() -> None:
