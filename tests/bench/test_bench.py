@@ -12,6 +12,7 @@ KEYS = {
     *(f"cascade_{way}_vs_passthrough" for way in ("single", "batched", "inprocess")),
     *("full_vs_eager_titer", "full_vs_passthrough", "latency_p50_ms", "latency_p99_ms"),
     *("cost_10m_vs_1m", "replica_events_per_s", "retrain_s", "worker_10m_mb"),
+    "latency_relay_p50_ms",
 }
 
 

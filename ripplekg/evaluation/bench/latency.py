@@ -6,6 +6,7 @@ Each event is timed from when it should have been sent, so a stall counts for al
 import asyncio
 import gc
 import shutil
+import sys
 import time
 from collections.abc import Sequence
 from itertools import cycle
@@ -15,12 +16,14 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer
 from msgspec.structs import replace
 
+from ripplekg.evaluation.bench import relay
 from ripplekg.evaluation.bench.rig import Rig
 from ripplekg.evaluation.bench.workload import Figures, Workload
 from ripplekg.inference.model import activation_of, calibration_in, save
 from ripplekg.messages import Event, encoder
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
+from ripplekg.streams.tether import tethered
 
 _LINGER_SECONDS = 0.005
 _NOTICE_SECONDS = 1  # from a model's appearing to its activation, as with the trainer
@@ -50,6 +53,18 @@ async def latency(rig: Rig, workload: Workload, events: Sequence[Event], rate: f
         "latency_p99_ms": float(np.quantile(waits, 0.99)),
         "latency_max_ms": float(waits.max()),
         "latency_switch_p99_ms": float(np.quantile(around, 0.99)),
+    }
+
+
+async def relay_latency(rig: Rig, events: Sequence[Event], rate: float) -> Figures:
+    settings = rig.cluster.settings
+    command = [sys.executable, "-P", "-m", relay.__name__, str(settings.broker)]
+    with tethered([*command, settings.topic_prefix], rig.output) as rig.process:
+        await rig.burst(events[:1], 1)
+        waits = await waits_at(rig, events[1:], rate)
+    return {
+        "latency_relay_p50_ms": float(np.median(waits)),
+        "latency_relay_p99_ms": float(np.quantile(waits, 0.99)),
     }
 
 

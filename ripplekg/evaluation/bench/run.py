@@ -11,11 +11,12 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 from msgspec.structs import replace
 
 from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
-from ripplekg.evaluation.bench.latency import latency, waits_at
+from ripplekg.evaluation.bench.latency import latency, relay_latency, waits_at
 from ripplekg.evaluation.bench.retraining import retraining
 from ripplekg.evaluation.bench.rig import open_rig
 from ripplekg.evaluation.bench.scale import scale
@@ -27,6 +28,7 @@ from ripplekg.inference.runtime import provider_in_use
 from ripplekg.messages import Entry, Event
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings
+from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
 from ripplekg.streams.broker import local_broker
 from ripplekg.training.history import Split, cut_at, material_from
@@ -69,14 +71,22 @@ def bench(plan: Plan, settings: Settings, out: Path) -> dict[str, object]:
         if settings.broker in (None, "local") and set(plan.parts) != {"retraining"}:
             settings = replace(settings, broker=stack.enter_context(local_broker()))
         for part in plan.parts:
+            ticks = _ticks()
             if part == "retraining":
                 figures = retraining(workload, plan.entries, settings, scratch)
             else:
                 measure = _rates if part == "rates" else _scale
                 figures = asyncio.run(measure(plan, workload, settings, scratch))
+            spent = _ticks() - ticks
+            figures[f"stolen_during_{part}"] = float(spent[-1] / spent.sum())
             results |= {key: round(figure, 3) for key, figure in figures.items()}
             write_json(out / "bench.json", results)
     return results
+
+
+def _ticks() -> Array:
+    """The machine's CPU time by kind. The last is what a hypervisor has kept from it."""
+    return np.array(Path("/proc/stat").read_text().split()[1:9], np.int64)
 
 
 def _model(plan: Plan, settings: Settings, out: Path) -> Path:
@@ -114,6 +124,9 @@ async def _rates(plan: Plan, workload: Workload, settings: Settings, scratch: Pa
                 lighter = await waits_at(rig, paced, full / 2)
                 rates["cascade_single"] = await top_rate(rig, events, 1, seconds)
                 rates["cascade_batched"] = await top_rate(rig, events, _ARRAY, seconds)
+    with progress_bar("A bare relay"):
+        async with open_rig(settings, scratch) as rig:
+            waits |= await relay_latency(rig, list(islice(events, len(paced) + 1)), full / 2)
     with progress_bar("Cascades in process"):
         rates["cascade_inprocess"] = in_process_rate(workload, settings, seconds, scratch)
     with progress_bar("TiTer in eager PyTorch"):
