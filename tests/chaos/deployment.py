@@ -1,6 +1,7 @@
 """A broker, workers and a trainer, and the things that can happen to them."""
 
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -47,7 +48,7 @@ class Machine:
             return
 
         def shrink():
-            used = sum(file.stat().st_blocks * 512 for file in self.stores.iterdir())
+            used = shutil.disk_usage(self.stores).used  # with the files that have no name
             return mount("-o", f"remount,size={max(used, 4096)}", self.stores)
 
         until(shrink)
