@@ -19,9 +19,14 @@ USED, COUNT = 32, 33  # how much of `entries` has been given out, and to how man
 
 
 def no_lists(entry: np.dtype[np.void]) -> tuple[Array, Array, Array]:
-    space = np.full(COUNT + 1, NONE, np.int64)
-    space[USED:] = 0
-    return np.zeros(16, HEAD), np.zeros(16, entry), space
+    heads, space = np.empty(16, HEAD), np.empty(COUNT + 1, np.int64)
+    clear_lists(heads, space)
+    return heads, np.zeros(16, entry), space
+
+
+def clear_lists(heads: Array, space: Array) -> None:
+    heads.view(np.uint8).fill(0)
+    space[:USED], space[USED:] = NONE, 0
 
 
 def heads_for(heads: Array, space: Array, more: int) -> Array:

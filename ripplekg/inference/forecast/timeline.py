@@ -19,6 +19,7 @@ from ripplekg.storage.graph import Graph, Vocabulary
 from ripplekg.storage.index import ADD
 from ripplekg.storage.jit import inner, kernel
 from ripplekg.storage.lists import (
+    clear_lists,
     entries_for,
     heads_for,
     list_key,
@@ -31,7 +32,7 @@ from ripplekg.storage.lists import (
 
 # A list holds the edges that leave an entity, or any member of a group, by any relation or by one.
 ENTITY, ENTITY_RELATION, GROUP, GROUP_RELATION, RELATION = 1, 2, 3, 4, 5
-_LISTS_PER_EVENT = 10
+_LISTS_PER_EVENT, _CHUNK = 10, 16_384
 BLOCK = 250_000  # history rows; a forecast reads at most three blocks
 
 MAX_AGE = 1023
@@ -101,15 +102,20 @@ class Timeline:
         self._groups = Vocabulary()
         self._entity_count = self._withdrawal_count = 0
         self._retractions = np.empty((0, 2), np.int64)  # its history row, and that of its event
-        self._clear((0, 0), np.zeros(16, np.int32), np.zeros(16, np.int32))
+        by_entity = np.zeros(16, np.int32), np.zeros(16, np.int32)
+        self.lists = Lists(*no_lists(EDGE), np.zeros(16, _TALLY), *by_entity, first_row=0)
+        self._scope, self._row_count = (0, 0), 0
 
-    def _clear(self, scope: tuple[int, int], groups: Array, slots: Array) -> None:
-        self.lists = Lists(*no_lists(EDGE), np.zeros(16, _TALLY), groups, slots, scope[0])
+    def _clear(self, scope: tuple[int, int]) -> None:
+        """The arrays stay, since new memory is slow at its first touch."""
+        clear_lists(self.lists.heads, self.lists.space)
+        self.lists.tallies[: 4 * (self._row_count - self._scope[0])].view(np.uint8).fill(0)
+        self.lists = self.lists._replace(first_row=scope[0])
         self._scope, self._row_count = scope, scope[0]
 
     def catch_up(self) -> None:
         """Take in the names and retractions that the graph has gained."""
-        if names := self.graph.entities.names[self._entity_count :]:
+        while names := self.graph.entities.names[self._entity_count : self._entity_count + _CHUNK]:
             count = self._entity_count + len(names)
             groups, slots = with_room(self.lists.groups, count), with_room(self.lists.slots, count)
             groups[self._entity_count : count] = self._groups.numbers(
@@ -136,9 +142,9 @@ class Timeline:
     def hold(self, rows: int, scope: tuple[int, int] = (0, 0)) -> None:
         """Fill the lists up to `rows`. A scope is a first row and a count of retractions."""
         if scope != self._scope:
-            self._clear(scope, self.lists.groups, self.lists.slots)
+            self._clear(scope)
         while self._row_count < rows:
-            chunk = self.graph.history[self._row_count : min(rows, self._row_count + 16_384)]
+            chunk = self.graph.history[self._row_count : min(rows, self._row_count + _CHUNK)]
             places = np.flatnonzero(is_occurrence(chunk))
             if scope[1]:
                 retracted = self._retractions[: scope[1], 1]
@@ -164,6 +170,8 @@ class Timeline:
 
     def _reserve(self, count: int, rows: int) -> None:
         """For `count` more rows now, and `rows` in all."""
+        if rows > _CHUNK:  # a later copy would stall the stream, and unused room is free
+            rows = max(rows, 3 * BLOCK)
         old = self.lists
         self.lists = old._replace(
             heads=heads_for(old.heads, old.space, _LISTS_PER_EVENT * count),
