@@ -24,7 +24,7 @@ def main(source: str, config: str) -> None:
         labels = Truth(used).labels(replica, list(replica.receipts))
         times = labels.batch.views["time"]
         months = (times - times[0]) // (31 * DAY)
-        print(name, (np.bincount(months, labels.sizes) / np.bincount(months)).round(2))
+        print(name, (np.bincount(months, labels.sizes) / np.bincount(months).clip(1)).round(2))
 
 
 if __name__ == "__main__":

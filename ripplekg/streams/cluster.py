@@ -28,8 +28,9 @@ class _LastComplaint(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == "aiokafka" and isinstance(record.args, tuple) and record.args:
-            self.text = str(record.args[-1]) or "no answer"
+        for argument in record.args or ():
+            if record.name == "aiokafka" and isinstance(argument, BaseException):
+                self.text = str(argument) or "no answer"
 
 
 _complaint = _LastComplaint(logging.WARNING)

@@ -1,12 +1,15 @@
 """The local broker, and the processes that must not outlive their parent."""
 
+import asyncio
 import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import psutil
 import pytest
+from aiokafka.errors import KafkaConnectionError
 
 from ripplekg.errors import RippleError
 from ripplekg.streams import cluster
@@ -74,3 +77,21 @@ def test_an_unreachable_broker_is_named(tmp_path, monkeypatch):
         message = f"cannot reach Kafka at {site.settings.broker}: nothing is listening"
         with pytest.raises(RippleError, match=message), site.cluster.explaining_errors():
             site.create_topics()
+
+
+def test_a_broker_that_has_gone_is_named(tmp_path):
+    async def outlive(site, stack):
+        async with site.cluster.producer() as producer:
+            stack.close()
+            while await producer.client.force_metadata_update():
+                pass
+            await producer.client.force_metadata_update()
+            raise KafkaConnectionError
+
+    with ExitStack() as stack:
+        site = Site(stack.enter_context(local_broker()), tmp_path)
+        with (
+            pytest.raises(RippleError, match="nothing is listening"),
+            site.cluster.explaining_errors(),
+        ):
+            asyncio.run(outlive(site, stack))
