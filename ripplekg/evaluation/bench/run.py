@@ -78,7 +78,7 @@ def bench(plan: Plan, settings: Settings, out: Path) -> dict[str, object]:
                 measure = _rates if part == "rates" else _scale
                 figures = asyncio.run(measure(plan, workload, settings, scratch))
             spent = _ticks() - ticks
-            figures[f"stolen_during_{part}"] = float(spent[-1] / spent.sum())
+            figures[f"stolen_during_{part}"] = float(spent[-1] / max(spent.sum(), 1))
             results |= {key: round(figure, 3) for key, figure in figures.items()}
             write_json(out / "bench.json", results)
     return results
