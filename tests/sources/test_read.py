@@ -133,7 +133,7 @@ def test_converted_events_are_read_again_as_they_are(write, tmp_path):
         ("e.csv", "", [], "is empty"),
         ("e.csv", HEADER, [], "no rows"),
         ("e.csv", HEADER + "A,r,B,never", [], "line 2: time: 'never'"),
-        ("e.csv.gz", gzip.compress(table(("A", 1)).encode())[:-9], [], "cannot unpack"),
+        ("e.csv.gz", gzip.compress(table(("A", 1)).encode(), mtime=0)[:-9], [], "cannot unpack"),
         ("e.zip", "no archive", [], "cannot unpack"),
         ("e.tar.gz", "", [], "unpack it"),
         ("train.txt", "1\t2\t3\t0\t-1", [], "name its folder"),
