@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ripplekg.storage.arrays import NONE, Array, prefetch, table_for
 from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.packed import Packed, Shelf, Strings, as_arrow, put
+from ripplekg.storage.packed import Packed, Shelf, Strings, as_arrow, put, size_of
 
 _AHEAD = 16
 
@@ -53,8 +53,8 @@ class Ledger:
 @inner
 def _is_same(known: Packed, number: int, asked: Packed, place: int) -> bool:
     own, start = known.bounds[number], asked.bounds[place]
-    length = asked.bounds[place + 1] - start
-    if known.bounds[number + 1] - own != length:
+    length = size_of(asked, place)
+    if size_of(known, number) != length:
         return False
     offset = 0
     while offset < length and known.text[own + offset] == asked.text[start + offset]:

@@ -6,7 +6,6 @@ Each event is timed from when it should have been sent, so a stall counts for al
 import asyncio
 import gc
 import shutil
-import sys
 import time
 from collections.abc import Sequence
 from itertools import cycle
@@ -23,7 +22,6 @@ from ripplekg.inference.model import activation_of, calibration_in, save
 from ripplekg.messages import Event, encoder
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
-from ripplekg.streams.tether import tethered
 
 _LINGER_SECONDS = 0.005
 _NOTICE_SECONDS = 1  # from a model's appearing to its activation, as with the trainer
@@ -57,9 +55,7 @@ async def latency(rig: Rig, workload: Workload, events: Sequence[Event], rate: f
 
 
 async def relay_latency(rig: Rig, events: Sequence[Event], rate: float) -> Figures:
-    settings = rig.cluster.settings
-    command = [sys.executable, "-P", "-m", relay.__name__, str(settings.broker)]
-    with tethered([*command, settings.topic_prefix], rig.output) as rig.process:
+    with rig.baseline(relay, rig.cluster.settings.topic_prefix):
         await rig.burst(events[:1], 1)
         waits = await waits_at(rig, events[1:], rate)
     return {

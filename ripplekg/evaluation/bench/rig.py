@@ -2,14 +2,16 @@
 
 import asyncio
 import secrets
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from subprocess import Popen
+from types import ModuleType
 from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -20,6 +22,7 @@ from ripplekg.settings import Settings
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.log import Log, open_log
 from ripplekg.streams.publishing import publish
+from ripplekg.streams.tether import tethered
 from ripplekg.streams.topics import Topic, open_topics
 from ripplekg.streams.worker_process import WorkerProcess, worker_process
 
@@ -61,6 +64,13 @@ class Rig:
             self.process = worker.process
             await self.until(is_ready)
             yield worker
+
+    @contextmanager
+    def baseline(self, module: ModuleType, *arguments: str | Path) -> Iterator[None]:
+        """Run a module in a worker's place. It is given a broker, and then `arguments`."""
+        command = [sys.executable, "-P", "-m", module.__name__, self.cluster.addresses[0]]
+        with tethered([*command, *arguments], self.output) as self.process:
+            yield
 
     async def send(self, values: Sequence[bytes], partition: TopicPartition) -> None:
         """One record for each value. Returns when the broker has them."""

@@ -1,6 +1,5 @@
 """Events a second: of the passthrough, of a worker, and of the same work in process."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from ripplekg.evaluation.bench.workload import Workload, without_forecasts
 from ripplekg.evaluation.pipeline import local_pipeline
 from ripplekg.messages import Event
 from ripplekg.settings import Settings
-from ripplekg.streams.tether import tethered
 
 _TRIAL_SHARE = 500  # events for each second of the measurement
 _PART = Settings().batch_size
@@ -30,8 +28,7 @@ async def top_rate(rig: Rig, events: Iterator[Event], per_record: int, seconds: 
 
 async def passthrough_rate(rig: Rig, workload: Workload, seconds: float) -> float:
     names = (rig.topics[name].name for name in ("events", "updates"))
-    command = [sys.executable, "-P", "-m", passthrough.__name__, *rig.cluster.addresses, *names]
-    with tethered([*command, rig.home], rig.output) as rig.process:
+    with rig.baseline(passthrough, *names, rig.home):
         return await top_rate(rig, workload.laps(), 1, seconds)
 
 
