@@ -20,7 +20,7 @@ from ripplekg.answers.learned import patterns_of
 from ripplekg.answers.reading import copy_graph, read, stores_of
 from ripplekg.answers.sets import Explanation, decode_set, explanation_of
 from ripplekg.errors import RippleError
-from ripplekg.inference.model import pending_activation
+from ripplekg.inference.activation import pending_activation
 from ripplekg.inference.patterns import Pattern
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import (

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-LOG_FORMAT = 1
+LOG_FORMAT = 2
 MESSAGE_FORMAT = 1
 AUDIT_SHARE = 0.05
 MAX_NAME_LENGTH = 1000
@@ -15,6 +16,16 @@ MAX_TEXT_LENGTH = 20_000
 
 Op = Literal["add", "delete"]
 Cause = Literal["event", "feedback", "sure", "correction", "retraction", "lifetime"]
+Doubt = Literal[
+    "no_model",
+    "not_calibrated",
+    "foreign_graph",
+    "alarm",
+    "saturated",
+    "rules_changed",
+    "stale_labels",
+    "no_trainer",
+]
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 
@@ -33,6 +44,11 @@ class Event(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
     time: Annotated[str, Meta(description="ISO 8601 date or time; UTC unless it has a zone")]
     text: Text | UnsetType | None = UNSET
     meta: dict[str, Any] | UnsetType | None = UNSET
+    transaction: (
+        Annotated[Name, Meta(description="Changes that were made together have the same one")]
+        | UnsetType
+        | None
+    ) = UNSET
 
 
 class Change(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -75,6 +91,11 @@ class Update(Struct, gc=False):
     score: float
     tier: Literal["sure", "review"]
     because: list[Reason]
+    why: Annotated[str, Meta(description="The evidence, as a sentence")] | UnsetType = UNSET
+    choice: (
+        Annotated[int, Meta(description="Equal for updates of a set that exclude each other")]
+        | UnsetType
+    ) = UNSET
 
 
 class Guarantee(Struct, frozen=True):
@@ -83,6 +104,10 @@ class Guarantee(Struct, frozen=True):
     alpha: float
     delta: float
     certified: bool
+
+    def withdrawn(self) -> "Guarantee":
+        """The same target, with nothing promised."""
+        return Guarantee(self.alpha, self.delta, certified=False)
 
 
 class ForecastObject(Struct, omit_defaults=True, gc=False):
@@ -158,8 +183,50 @@ class Activation(Struct, frozen=True, kw_only=True):
     forecast_threshold: float | None = None
     forecast_guarantee: Guarantee | None = None
     audit_share: float = AUDIT_SHARE
-    chosen_at: int = 0  # a home's choice of model is activated if it is newer than this
+    chosen_at: int = 0  # names the choice in `chosen.json` that this carries out
     fresh_start: bool = True  # whether the alarm and threshold control forget what came before
+    doubts: tuple[Doubt, ...] = ()  # why nothing is promised
+    # The event times at which the two promises end unless they are renewed. None in format 1.
+    valid_until: int | None = None
+    forecast_valid_until: int | None = None
+    changed_at: int | None = None  # under an alarm, the seq at which the losses began to rise
+    sure_alarm: bool = False
+    forecast_alarm: bool = False
+    stands_in_for: str | None = None  # a missing model, whose unanswered events this one answers
+
+    def doubted(self, doubt: Doubt) -> "Activation":
+        """The same model and thresholds, with no promise on cascades."""
+        return replace(
+            self,
+            guarantee=self.guarantee.withdrawn(),
+            sure_threshold=None,
+            doubts=tuple(dict.fromkeys([*self.doubts, doubt])),
+        )
+
+    def without_forecast_promise(self) -> "Activation":
+        promise = self.forecast_guarantee
+        return replace(self, forecast_guarantee=promise and promise.withdrawn())
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """Where things stood when the trainer last tried to make a model."""
+
+    seq: int = 0
+    clock: int | None = None
+    rules: str | None = None  # the digest of the pack that gave the labels
+    failures: int = 0  # tests on held-out labels since one last certified a model
+
+
+class Heartbeat(Struct, frozen=True, kw_only=True):
+    """A trainer holds the lease on the log, and vouches for the promise, until a wall time."""
+
+    trainer: str  # names one run of one process
+    home: str  # names its home
+    until: int
+    succeeds: str | None = None  # the trainer whose lease it takes over
+    leaving: bool = False  # another may take over at once
+    published_rows: int = 0  # how far the changes topic has come in the graph's history
+    attempt: Attempt = Attempt()
 
 
 Entry = Event | Feedback
@@ -182,7 +249,9 @@ class LogRecord(Struct, kw_only=True):
     received: int = 0
     backfill: bool = False
     automatic: bool = False  # its feedback applies the `sure` tier, and is no label
+    heartbeat: Heartbeat | None = None
     activation: Activation | None = None
+    replaces: int | None = None  # the activation counts only if the one at this seq is in force
     retracted: list[str] = []  # ids of events that are withdrawn
     events: list[Event] = []
     # Each with the number of this record's events that precede it.

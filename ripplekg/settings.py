@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from ripplekg.errors import RippleError
 from ripplekg.messages import AUDIT_SHARE
-from ripplekg.times import parse_duration
+from ripplekg.times import DAY, FOREVER, parse_duration
 
 Share = Annotated[float, Meta(gt=0, lt=1)]
 Count = Annotated[int, Meta(ge=1)]
@@ -30,6 +30,9 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     # Learning and the promise.
     rules: Annotated[str | None, _help("Rule pack for labels: a file, `icews` or `yago`.")] = None
+    follow: Annotated[
+        str | None, _help("Without transactions: the changes this long after an event label it.")
+    ] = None
     alpha: Annotated[Share, _help("Share of true updates that a set may miss on average.")] = 0.1
     delta: Annotated[Share, _help("Chance that calibration promises too much.")] = 0.05
     hops: Annotated[int, Meta(ge=1, le=3), _help("Hops in a cascade, 1 to 3.")] = 2
@@ -72,8 +75,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     teacher_key: Annotated[str | None, _help("Its API key; has no flag, which others see.")] = None
 
     # The live loop.
-    retrain_every: Annotated[str, _help("Event time from one snapshot to the next.")] = "7d"
-    stale_after: Annotated[str, _help("Event time without a label that ends the promise.")] = "30d"
+    retrain_every: Annotated[str, _help("Event time between retrainings: the period.")] = "7d"
+    stale_after: Annotated[
+        str | None,
+        _help("Event time without a label that ends the promise; if not given, 30d or 2 periods."),
+    ] = None
+    trainer_timeout: Annotated[
+        str, _help("Silence of the trainer that ends the promise, and lets another take over.")
+    ] = "90s"
     audit_share: Annotated[
         float, Meta(ge=0, le=1), _help("Random share of update sets marked `audit`.")
     ] = AUDIT_SHARE
@@ -119,8 +128,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = None
     sasl_username: Annotated[str | None, _help("Name to log in with.")] = None
     sasl_password: Annotated[str | None, _help("Password; has no flag, which others see.")] = None
+    plaintext_password: Annotated[
+        bool, _help("Allow SASL PLAIN without TLS, which sends the password in the clear.")
+    ] = False
 
-    # Metrics and health.
+    # Logs, metrics and health.
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], _help("The least level that is logged.")
+    ] = "info"
     http_host: Annotated[str, _help("Address that the metrics server listens on.")] = "127.0.0.1"
     http_port: Annotated[Port, _help("Its port; 0 takes any free one.")] = 9464
     review_token: Annotated[
@@ -129,6 +144,12 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return "Settings(...)"  # keeps the password out of tracebacks
+
+    def label_lifetime(self) -> int:
+        """`stale_after`. By default, labels that come once a period do not go stale in between."""
+        if self.stale_after:
+            return parse_duration(self.stale_after)
+        return min(max(30 * DAY, 2 * parse_duration(self.retrain_every)), FOREVER)
 
     def lifetime_by_relation(self) -> dict[str, int]:
         return {relation: parse_duration(text) for relation, text in self.lifetimes.items()}
@@ -156,7 +177,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
 
 SECRETS = ("sasl_password", "review_token", "teacher_key")
 _DURATIONS = {
-    *("max_future", "forecast_horizon", "session_timeout"),
+    *("max_future", "forecast_horizon", "session_timeout", "trainer_timeout", "follow"),
     *("retrain_every", "stale_after", "keep_models", "keep_sets"),
 }
 

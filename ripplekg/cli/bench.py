@@ -61,8 +61,8 @@ def bench(
     from ripplekg.calibration.truth import Truth
     from ripplekg.evaluation.bench import run
     from ripplekg.sources.synthetic import synthetic_events
+    from ripplekg.training.cascade_fit import check_trainable
     from ripplekg.training.history import split_of
-    from ripplekg.training.train import check_trainable
 
     check_trainable(replace(settings, forecast=True, rules=settings.rules or "icews"))
     if source:

@@ -46,8 +46,8 @@ def context(
     from msgspec.structs import replace
 
     from ripplekg.calibration.truth import Truth
+    from ripplekg.training.cascade_fit import check_trainable
     from ripplekg.training.history import cut_at, material_from
-    from ripplekg.training.train import check_trainable
 
     check_trainable(replace(settings, scorer="taus", context="template", student=None))
     from ripplekg.training.context.teachers import teacher_of

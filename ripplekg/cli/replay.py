@@ -75,8 +75,8 @@ def demo(out: Path, broker: str | None) -> None:
     from ripplekg.evaluation.display import describe
     from ripplekg.messages import encoder
     from ripplekg.sources.synthetic import synthetic_events
+    from ripplekg.training.cascade_fit import check_trainable
     from ripplekg.training.history import split_of
-    from ripplekg.training.train import check_trainable
 
     settings = Settings(rules="icews", broker=broker)
     check_trainable(settings)

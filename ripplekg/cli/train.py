@@ -55,8 +55,8 @@ def read_history(
     from ripplekg.progress import warn
     from ripplekg.sources.read import read_dataset, read_feedback
     from ripplekg.sources.timeline import interleave
+    from ripplekg.training.cascade_fit import check_trainable
     from ripplekg.training.history import split_of
-    from ripplekg.training.train import check_trainable
 
     if trains:
         check_trainable(settings)
@@ -97,8 +97,9 @@ def train(
     from ripplekg.calibration.truth import Truth
     from ripplekg.inference.model import design_in
     from ripplekg.storage.registry import Registry
+    from ripplekg.training.cascade_fit import can_continue
     from ripplekg.training.history import cut_at, material_from
-    from ripplekg.training.train import can_continue, train_model
+    from ripplekg.training.train import train_model
 
     truth, registry = Truth(settings), Registry(Path(settings.home))
     bounds = train_until, calibrate_until

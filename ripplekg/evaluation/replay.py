@@ -14,7 +14,7 @@ from ripplekg.errors import RippleError
 from ripplekg.evaluation.live import Live, Milestone
 from ripplekg.evaluation.pipeline import Pipeline, local_pipeline
 from ripplekg.evaluation.report import Report, report_on, write_report
-from ripplekg.inference.model import activation_of
+from ripplekg.inference.activation import activation_of
 from ripplekg.messages import Entry, LogRecord
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings

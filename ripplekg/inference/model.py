@@ -9,10 +9,8 @@ from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.patterns import Book, Pattern, Trigger
 from ripplekg.inference.scorers import load_scorer
-from ripplekg.messages import Activation, Guarantee
+from ripplekg.messages import Guarantee
 from ripplekg.storage.graph import Graph
-from ripplekg.storage.registry import Registry
-from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER
 
 
@@ -29,6 +27,7 @@ class Design(Struct, kw_only=True):
     relations: list[str] = []  # of the history, so that readers can match other spellings
     train_from: int = -FOREVER  # labels of earlier events are outdated
     train_until: int
+    fitted_through: str | None = None  # the id of the last event that a trainer fitted it on
 
 
 class Tradeoff(Struct):
@@ -66,6 +65,7 @@ class Calibration(Struct, kw_only=True):
     forecast: ForecastPromise | None = None
     rules: str | None = None  # the digest of the pack that gave the labels
     entities: int = 0  # in the graph at the time
+    landmarks: list[tuple[str, str, str]] = []  # a sample of that graph's facts, to know it by
     until: int = 0  # the event time at which the evidence ends
 
 
@@ -79,35 +79,6 @@ def design_in(folder: Path) -> Design:
 
 def calibration_in(folder: Path) -> Calibration:
     return msgspec.json.decode((folder / "calibration.json").read_bytes(), type=Calibration)
-
-
-def activation_of(registry: Registry, version: str, chosen_at: int = 0) -> Activation:
-    """The log entry that puts a model into service, once the model has been verified."""
-    folder = registry.verified(version)
-    design, calibration = design_in(folder), calibration_in(folder)
-    forecast = calibration.forecast
-    return Activation(
-        model=version,
-        thresholds=calibration.thresholds,
-        guarantee=calibration.guarantee,
-        max_candidates=design.max_candidates,
-        lifetimes=design.lifetimes,
-        sure_threshold=calibration.sure_threshold,
-        forecast_threshold=forecast.threshold if forecast else None,
-        forecast_guarantee=forecast.guarantee if forecast else None,
-        chosen_at=chosen_at,
-    )
-
-
-def pending_activation(registry: Registry, replica: Replica) -> Activation | None:
-    """The activation of the home's chosen model, if the choice is newer than the log's own."""
-    choice, active = registry.choice(), replica.active
-    if choice is None or (active and active.chosen_at >= choice.time):
-        return None
-    activation = activation_of(registry, choice.version, choice.time)
-    if active:
-        return msgspec.structs.replace(activation, audit_share=active.audit_share)
-    return activation
 
 
 def load_engine(folder: Path, graph: Graph, provider: str) -> Engine:

@@ -107,7 +107,7 @@ class Processor:
         """Compute the update sets of events, given by seq, in the order of the log."""
         seqs, start = sorted(events), 0
         while start < len(seqs):
-            activation, until = self.replica.activation_span(seqs[start])
+            activation, until = self.replica.activations.span_at(seqs[start])
             activation = activation or NO_MODEL
             run = seqs[start : min(bisect_left(seqs, until), start + _EVENTS_AT_ONCE)]
             # A model is pruned only once all its sets have gone out, so those are mere repeats.

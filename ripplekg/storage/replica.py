@@ -1,6 +1,5 @@
 """A replica: what one process knows from applying the log, in memory and in its store."""
 
-from bisect import bisect
 from collections.abc import Sequence
 from itertools import compress
 from operator import itemgetter
@@ -12,6 +11,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, encoder
+from ripplekg.storage.activations import Activations
 from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay
 from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
@@ -19,7 +19,7 @@ from ripplekg.storage.index import WITHDRAW
 from ripplekg.storage.packed import Strings, as_arrow
 from ripplekg.storage.receipts import Receipts
 from ripplekg.storage.store import LogPosition, Store
-from ripplekg.times import FOREVER, parse_time
+from ripplekg.times import parse_time
 
 
 def digests_of(events: Sequence[Event]) -> Array:
@@ -49,8 +49,7 @@ class Replica:
         self.feedback: dict[str, tuple[int, Feedback]] = {}
         self.applied_sure: dict[str, tuple[int, Feedback]] = {}
         self.retracted: set[str] = set()
-        self.activations: list[tuple[int, Activation]] = []
-        self.activated_at: dict[int, int] = {}  # by seq: when the log received the activation
+        self.activations = Activations(store)
         self._marks = store.marks if store else {}
         self.waiting = WaitingFeedback(self._marks)
         self._assertions: list[tuple[Any, ...]] = []  # of feedback and retractions
@@ -66,27 +65,15 @@ class Replica:
 
     @property
     def active(self) -> Activation | None:
-        return self.activations[-1][1] if self.activations else None
+        return self.activations.active
 
     def activation_at(self, seq: int) -> Activation | None:
         """The activation that was in force at a seq."""
-        return self.activation_span(seq)[0]
-
-    def activation_span(self, seq: int) -> tuple[Activation | None, int]:
-        """That activation, and the seq of the one that follows it."""
-        count = bisect(self.activations, seq, key=itemgetter(0))
-        until = self.activations[count][0] if count < len(self.activations) else FOREVER
-        return self.activations[count - 1][1] if count else None, until
+        return self.activations.span_at(seq)[0]
 
     def apply(self, record: LogRecord, offset: int | None = None) -> None:
         """Apply the log's next record. Its events must have been validated, and have ids."""
-        if record.activation:
-            self.seq += 1
-            self.activations.append((self.seq, record.activation))
-            self.activated_at[self.seq] = record.received
-            self._keep(
-                "activations", [(self.seq, record.received, encoder.encode(record.activation))]
-            )
+        self.seq += self.activations.apply(record, self.seq + 1)
         for event_id in record.retracted:
             if event_id in self.receipts and event_id not in self.retracted:
                 self._retract(event_id)
@@ -240,9 +227,6 @@ class Replica:
     def _restore(self, store: Store) -> None:
         with store.scanning():
             self._restore_events(store)
-        for seq, received, body in store.query("FROM activations ORDER BY seq"):
-            self.activated_at[seq] = received
-            self.activations.append((seq, msgspec.json.decode(body, type=Activation)))
         for seq, event_id, automatic, body in store.query("FROM feedback ORDER BY seq"):
             self.applied_sure.pop(event_id, None)
             kept = self.applied_sure if automatic else self.feedback

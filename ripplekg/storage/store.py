@@ -37,6 +37,7 @@ TABLES = {
     "early_feedback": "event_id TEXT, received BIGINT, body TEXT",
     "retractions": "seq BIGINT, event_id TEXT",
     "activations": "seq BIGINT, received BIGINT, body TEXT",
+    "heartbeats": "body TEXT",
     "update_sets": "first_seq BIGINT, last_seq BIGINT, seqs BIGINT[], size BIGINT,"
     " bodies BLOB USING COMPRESSION uncompressed",  # see set_blocks.py
     "marks": "name TEXT, value BIGINT",

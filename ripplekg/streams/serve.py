@@ -27,7 +27,7 @@ from ripplekg.streams.trainer_metrics import TrainerMetrics
 from ripplekg.streams.trainer_sets import PublishedSets
 from ripplekg.streams.worker_process import WorkerProcess, worker_process
 from ripplekg.times import parse_duration
-from ripplekg.training.train import check_trainable
+from ripplekg.training.cascade_fit import check_trainable
 
 _STALLED_SECONDS = 300
 

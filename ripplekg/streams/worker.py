@@ -13,7 +13,7 @@ from typing import TypeVar
 from aiokafka import AIOKafkaProducer
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.model import pending_activation
+from ripplekg.inference.activation import pending_activation
 from ripplekg.inference.processor import NO_MODEL, Answers, Processor
 from ripplekg.inference.runtime import provider_in_use
 from ripplekg.messages import Activation, Event, Feedback

@@ -15,7 +15,7 @@ from ripplekg.settings import Settings
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, format_time, parse_time
-from ripplekg.training.train import Material
+from ripplekg.training.material import Material
 
 # Labels come from the end of a long history, for training and again for calibration.
 _MOST_EVENTS, _MOST_UPDATES = 1_000_000, 3_000_000

@@ -21,7 +21,7 @@ def prune_models(
     served = [activation.model for _, activation in replica.activations if activation.model]
     needed = {registry.chosen(), *list(dict.fromkeys(reversed(served)))[:_KEPT_FOR_ROLLBACK]}
     for (_, activation), (end, _) in pairwise(replica.activations):
-        if end > unanswered_seq or now - replica.activated_at[end] < keep:
+        if end > unanswered_seq or now - replica.activations.received[end] < keep:
             needed.add(activation.model)
 
     def age(name: str) -> int:

@@ -14,21 +14,17 @@ from ripplekg.calibration.monitor import Monitor
 from ripplekg.calibration.pvalues import labels_needed
 from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
+from ripplekg.inference.activation import activation_of
 from ripplekg.inference.labels import Labels
-from ripplekg.inference.model import (
-    Calibration,
-    Design,
-    activation_of,
-    calibration_in,
-    design_in,
-)
+from ripplekg.inference.model import Calibration, Design, calibration_in, design_in
 from ripplekg.messages import Activation, Guarantee, is_audited
 from ripplekg.progress import warn
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, parse_duration
-from ripplekg.training.train import Material, can_continue
+from ripplekg.training.cascade_fit import can_continue
+from ripplekg.training.material import Material
 
 DOUBTS = ("no_model", "not_calibrated", "alarm", "saturated", "rules_changed", "stale_labels")
 
@@ -64,8 +60,7 @@ class Supervisor:
         self._replica, self._truth, self._monitor = replica, truth, monitor
         self._settings, self._registry = settings, registry
         self._period = parse_duration(settings.retrain_every)
-        # Labels that come once a snapshot are not stale between two of them.
-        self._stale_after = max(parse_duration(settings.stale_after), 2 * self._period)
+        self._stale_after = settings.label_lifetime()
         self.labels_needed = labels_needed(0, settings.alpha, settings.delta / 2) or 0
         self.clock = -FOREVER
         self.labelled_at = -FOREVER

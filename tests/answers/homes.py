@@ -7,7 +7,8 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from ripplekg.cli import main
-from ripplekg.inference.model import Calibration, Design, activation_of, save
+from ripplekg.inference.activation import activation_of
+from ripplekg.inference.model import Calibration, Design, save
 from ripplekg.inference.processor import Processor
 from ripplekg.inference.rules import load_pack
 from ripplekg.messages import Guarantee, LogRecord, UpdateSet

@@ -17,7 +17,7 @@ from ripplekg.messages import LogRecord
 from ripplekg.storage.arrays import NONE
 from ripplekg.storage.replica import Replica
 from ripplekg.training.baselines import fit
-from ripplekg.training.train import fit_cascades
+from ripplekg.training.cascade_fit import fit_cascades
 from tests.world import batch_of, event, named, replica_of
 
 

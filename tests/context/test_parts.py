@@ -13,10 +13,10 @@ from ripplekg.inference.taus import TausParts, card_in
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
 from ripplekg.training import taus_fit
+from ripplekg.training.cascade_fit import can_continue, fit_cascades
 from ripplekg.training.fusion import FUSIONS
 from ripplekg.training.history import Split, material_from
 from ripplekg.training.taus_model import Taus
-from ripplekg.training.train import can_continue, fit_cascades
 from tests.world import random_events, write_pack
 
 

@@ -21,10 +21,10 @@ from ripplekg.inference.student import Student, describe_events, student_card_in
 from ripplekg.messages import encoder
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
+from ripplekg.training.cascade_fit import fit_cascades
 from ripplekg.training.context.attach import check_context
 from ripplekg.training.context.student_fit import Course, make_student, write_student
 from ripplekg.training.history import Split, material_from
-from ripplekg.training.train import fit_cascades
 from tests.world import random_events, write_pack
 
 NAMES = [f"n{number}" for number in range(20)]

@@ -6,7 +6,7 @@ import pytest
 
 from ripplekg.errors import RippleError
 from ripplekg.evaluation.kafka_pipeline import kafka_pipeline
-from ripplekg.inference.model import activation_of
+from ripplekg.inference.activation import activation_of
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import Change, Event, Feedback, LogRecord
 from ripplekg.settings import Settings

@@ -6,7 +6,7 @@ from collections import defaultdict
 from aiokafka.admin import NewPartitions
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from ripplekg.inference.model import activation_of
+from ripplekg.inference.activation import activation_of
 from ripplekg.messages import LogRecord, encoder
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.store import Store

@@ -18,7 +18,8 @@ from msgspec.structs import replace
 from ripplekg.evaluation.bench import relay
 from ripplekg.evaluation.bench.rig import Rig
 from ripplekg.evaluation.bench.workload import Figures, Workload
-from ripplekg.inference.model import activation_of, calibration_in, save
+from ripplekg.inference.activation import activation_of
+from ripplekg.inference.model import calibration_in, save
 from ripplekg.messages import Event, encoder
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ripplekg.inference.model import activation_of
+from ripplekg.inference.activation import activation_of
 from ripplekg.messages import Activation, Event
 from ripplekg.storage.registry import Registry
 from ripplekg.times import DAY, format_time, parse_time

@@ -21,8 +21,9 @@ from ripplekg.settings import Settings
 from ripplekg.times import FOREVER
 from ripplekg.training.history import Split, cut_at, material_from
 from ripplekg.training.lessons import Lessons
+from ripplekg.training.material import Material
 from ripplekg.training.mining.mine import Mined, mine_patterns
-from ripplekg.training.train import GUIDE_CASCADES, Material
+from ripplekg.training.train import GUIDE_CASCADES
 
 
 class Protocol(msgspec.Struct, frozen=True):

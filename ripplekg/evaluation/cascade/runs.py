@@ -22,7 +22,7 @@ from ripplekg.inference.proposer import UNLIMITED
 from ripplekg.messages import Entry
 from ripplekg.progress import say
 from ripplekg.settings import Settings
-from ripplekg.training.train import fit_cascades
+from ripplekg.training.cascade_fit import fit_cascades
 
 
 class Configuration(Struct):

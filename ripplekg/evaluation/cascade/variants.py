@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ripplekg.errors import RippleError
 from ripplekg.inference.scorers import BASELINES, NEED_PATTERNS
 from ripplekg.settings import Settings, load_settings
-from ripplekg.training.train import check_trainable
+from ripplekg.training.cascade_fit import check_trainable
 
 PROPOSER, ALL_PAIRS = "proposer", "all-pairs"
 
