@@ -72,12 +72,12 @@ def cascade(
     from msgspec.structs import replace
 
     from ripplekg.calibration.truth import Truth
-    from ripplekg.evaluation.cascade.benchmark import protocol_of
-    from ripplekg.evaluation.cascade.plots import plot_results
-    from ripplekg.evaluation.cascade.runs import run_variants
-    from ripplekg.evaluation.cascade.tables import tables_of, write_markdown
-    from ripplekg.evaluation.cascade.variants import variants_of
     from ripplekg.evaluation.forecast.runs import show_table
+    from ripplekg.research.cascade.benchmark import protocol_of
+    from ripplekg.research.cascade.plots import plot_results
+    from ripplekg.research.cascade.runs import run_variants
+    from ripplekg.research.cascade.tables import tables_of, write_markdown
+    from ripplekg.research.cascade.variants import variants_of
 
     settings = replace(settings, forecast=False, audit_only=False)
     variants, truth = variants_of(names, candidates, settings, _SETTINGS), Truth(settings)

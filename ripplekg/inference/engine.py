@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,10 +36,10 @@ class Hop(NamedTuple):
 
 @dataclass
 class Engine:
-    """Without a scorer, a candidate scores its pattern's confidence: for rules, that is 1."""
+    """Proposes, scores and keeps the changes that follow from events.
 
-    # Whether a hop's candidates follow from what the hop before has kept.
-    is_chained: ClassVar[bool] = True
+    Without a scorer, a candidate scores its pattern's confidence: for rules, that is 1.
+    """
 
     graph: Graph
     book: Book
@@ -50,7 +50,7 @@ class Engine:
     max_bytes: int = UPDATE_BYTES  # of an event's updates, if candidates are limited at all
 
     def cascade(self, batch: Batch, thresholds: Sequence[float]) -> list[Hop]:
-        """Each hop, holding only the candidates that reached its threshold."""
+        """Run the hops in turn. Each keeps only the candidates that reach its threshold."""
         hops = []
         frontier, earlier = batch.events, np.empty(0, CHANGE)
         for threshold in thresholds:
@@ -67,7 +67,7 @@ class Engine:
         if not len(frontier):
             return Hop(frontier, np.empty(0, CANDIDATE), np.zeros(len(batch.seqs), bool))
         scene = batch.scene(self.graph, self.lifetimes, earlier)
-        candidates, truncated = propose(scene, self.book, frontier, self.max_candidates)
+        candidates, truncated = self.propose(batch, scene, frontier)
         if len(candidates) and self.max_candidates != UNLIMITED:
             fits = self._fit_in_a_record(candidates)
             if not fits.all():
@@ -78,6 +78,10 @@ class Engine:
             # Rounded here, so that thresholds judge the very number that is published.
             candidates["score"] = np.round(chances * frontier["score"][candidates["trigger"]], 6)
         return Hop(frontier, candidates, truncated)
+
+    def propose(self, batch: Batch, scene: Scene, frontier: Array) -> tuple[Array, Array]:
+        """Find a hop's candidates, an event's together, and which events a limit cut short."""
+        return propose(scene, self.book, frontier, self.max_candidates)
 
     def _fit_in_a_record(self, candidates: Array) -> Array:
         names = self.graph.entities.encoded(), self.graph.relations.encoded()

@@ -5,10 +5,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.patterns import Book, Pattern, Trigger
-from ripplekg.inference.scorers import load_scorer
+from ripplekg.inference.scorers import Proposer, scorer_entry
 from ripplekg.messages import Guarantee
 from ripplekg.storage.graph import Graph
 from ripplekg.times import FOREVER
@@ -21,7 +20,7 @@ class Design(Struct, kw_only=True):
     hops: int
     max_candidates: int
     lifetimes: dict[str, int]
-    all_pairs: bool = False  # patterns only choose the subgraph, whose pairs are the candidates
+    all_pairs: bool = False  # whether the scorer was fitted on all pairs of each subgraph
     patterns: list[Pattern] = []
     settled: list[Trigger] = []  # seen often enough to need no fallback
     relations: list[str] = []  # of the history, so that readers can match other spellings
@@ -81,9 +80,19 @@ def calibration_in(folder: Path) -> Calibration:
     return msgspec.json.decode((folder / "calibration.json").read_bytes(), type=Calibration)
 
 
-def load_engine(folder: Path, graph: Graph, provider: str) -> Engine:
+def load_engine(
+    folder: Path, graph: Graph, provider: str, proposer: Proposer | None = None
+) -> Engine:
+    """Build a model's engine over a graph. A comparison may replace the scorer's `proposer`."""
     design = design_in(folder)
+    entry, engine = scorer_entry(design.scorer), pattern_engine(design, graph)
+    own = folder / entry.folder
+    if entry.load:
+        engine.scorer = entry.load(own, engine, provider)
+    return (proposer or entry.proposer).engine(own, engine)
+
+
+def pattern_engine(design: Design, graph: Graph) -> Engine:
+    """Build the engine of a model's patterns alone, with no scorer."""
     book = Book.of(design.patterns, graph.relations, design.settled)
-    scorer = load_scorer(design.scorer, folder, graph, book, provider)
-    kind = AllPairsEngine if design.all_pairs else Engine
-    return kind(graph, book, design.hops, scorer, design.max_candidates, design.lifetimes)
+    return Engine(graph, book, design.hops, None, design.max_candidates, design.lifetimes)

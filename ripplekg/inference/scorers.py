@@ -1,74 +1,116 @@
-"""The scorers by name: the bundled ones, and those that packages add through an entry point."""
+"""The table of scorers: how each is fitted and loaded, and where its candidates come from.
 
+The table names its functions, and imports each when it is first called. So a worker imports only
+the scorer that it serves, and no training code.
+"""
+
+from collections.abc import Callable
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, cast
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.baselines import BaselineScorer
-from ripplekg.inference.engine import Scorer
-from ripplekg.inference.patterns import Book
+from ripplekg.inference.engine import Engine, Scorer
 from ripplekg.inference.scene import Batch, Scene
-from ripplekg.inference.taus import TausScorer
-from ripplekg.inference.titer_scorer import SCORER_FOLDER, TiterScorer
+from ripplekg.settings import Settings
 from ripplekg.storage.arrays import Array
-from ripplekg.storage.graph import Graph
 
 ENTRY_POINTS = "ripplekg.scorers"
 BASELINES = ("taus-paper", "distmult", "transe", "rgat", "compgcn", "hitter", "simkgc", "kgt5")
-# These have no use for a candidate that no pattern proposed.
-NEED_PATTERNS = ("taus", "patterns", "rules")
-BUNDLED = (*NEED_PATTERNS, "titer", *BASELINES)
 
 
-class Plugin(Protocol):
-    """What an entry point names: a module or an object with these two functions."""
-
-    def fit(self, training: Any, folder: Path) -> None:
-        """Learn from a `ripplekg.training.examples.Training`, and write files to the folder."""
-
-    def load(self, folder: Path, graph: Graph, provider: str) -> Scorer:
-        """The scorer that those files describe."""
+def _lazy(target: str) -> Callable[..., Any]:
+    """The function `module:name`, imported when it is called."""
+    return lambda *arguments: resolve_name(target)(*arguments)
 
 
-def check_scorer(name: str) -> None:
-    if name not in BUNDLED:
-        plugin(name)
+class Proposer(NamedTuple):
+    """A source of candidates. Each `folder` is the scorer's own."""
+
+    # (graph, mined, design, settings, folder): the `Examples` that the scorer learns from.
+    examples: Callable[..., list[Any]]
+    # (folder, engine): the engine that serves, from the patterns' engine with the loaded scorer.
+    engine: Callable[[Path, Engine], Engine] = lambda _, engine: engine
 
 
-def plugin(name: str) -> Plugin:
+PATTERNS = Proposer(_lazy("ripplekg.training.examples:pattern_examples"))
+ALL_PAIRS = Proposer(
+    _lazy("ripplekg.research.pair_examples:pair_examples"),
+    _lazy("ripplekg.research.all_pairs:over_all_pairs"),
+)
+
+
+class ScorerEntry(NamedTuple):
+    """One scorer. Without `fit` and `load`, a candidate scores its pattern's confidence."""
+
+    fit: Callable[[Any, Path], object] | None = None  # (training, folder) writes its files
+    load: Callable[[Path, Engine, str], Scorer] | None = None  # (folder, engine, provider)
+    proposer: Proposer = PATTERNS
+    folder: str = "scorer"  # where its files lie in a model's folder
+    # (folder, settings): whether training with these settings can go on from these files.
+    suits: Callable[[Path, Settings], bool] = lambda *_: True
+    needs_torch: bool = False  # to be fitted
+    needs_patterns: bool = False  # it cannot score a candidate that no pattern proposed
+    runs_pack: bool = False  # its patterns are the rule pack's, and none are mined
+
+
+_BASELINE = ScorerEntry(
+    _lazy("ripplekg.research.baselines.fit:fit_baseline"),
+    _lazy("ripplekg.research.baselines.scorer:load_baseline"),
+    needs_torch=True,
+)
+SCORERS = {
+    "taus": ScorerEntry(
+        _lazy("ripplekg.training.taus_fit:fit_taus"),
+        _lazy("ripplekg.inference.taus:load_taus"),
+        folder=".",
+        suits=_lazy("ripplekg.inference.taus:suits"),
+        needs_torch=True,
+        needs_patterns=True,
+    ),
+    "patterns": ScorerEntry(needs_patterns=True),
+    "rules": ScorerEntry(needs_patterns=True, runs_pack=True),
+    "titer": ScorerEntry(
+        _lazy("ripplekg.research.baselines.titer_fit:fit_titer_scorer"),
+        _lazy("ripplekg.research.baselines.titer_scorer:load_titer_scorer"),
+        needs_torch=True,
+    ),
+    **dict.fromkeys(BASELINES, _BASELINE),
+    "taus-paper": _BASELINE._replace(proposer=ALL_PAIRS),
+}
+
+
+def scorer_entry(name: str) -> ScorerEntry:
+    """Look up a bundled scorer, or one that an installed package adds."""
+    return SCORERS.get(name) or _plugin_entry(name)
+
+
+def _plugin_entry(name: str) -> ScorerEntry:
+    """The entry for a plug-in: a module or object with the `fit` and `load` of docs/scorers.md."""
     added = entry_points(group=ENTRY_POINTS)
     if name not in added.names:
-        known = ", ".join(dict.fromkeys([*BUNDLED, *sorted(added.names)]))
+        known = ", ".join(dict.fromkeys([*SCORERS, *sorted(added.names)]))
         raise RippleError(f"no scorer called {name!r} is installed; there are {known}")
     origin = f"the scorer {name!r} ({added[name].value})"
     try:
-        found = added[name].load()
+        plugin = added[name].load()
     except (ImportError, AttributeError) as error:
         raise RippleError(f"cannot load {origin}: {error}") from None
     for function in ("fit", "load"):
-        if not callable(getattr(found, function, None)):
+        if not callable(getattr(plugin, function, None)):
             raise RippleError(f"{origin} has no function `{function}`")
-    return cast(Plugin, found)
 
+    def load(folder: Path, engine: Engine, provider: str) -> Scorer:
+        return _Checked(name, plugin.load(folder, engine.graph, provider))
 
-def load_scorer(name: str, folder: Path, graph: Graph, book: Book, provider: str) -> Scorer | None:
-    """`folder` is the model's. Without a scorer, a candidate scores its pattern's confidence."""
-    if name in ("patterns", "rules"):
-        return None
-    if name == "taus":
-        return TausScorer(folder, graph, book, provider)
-    if name == "titer":
-        return TiterScorer(folder, graph, provider)
-    if name in BASELINES:
-        return BaselineScorer(folder / SCORER_FOLDER, graph, provider)
-    return _Checked(name, plugin(name).load(folder / SCORER_FOLDER, graph, provider))
+    return ScorerEntry(plugin.fit, load)
 
 
 class _Checked(NamedTuple):
-    """A logit or a NaN would pass for a score, and silently fall below every threshold."""
+    """Refuses a plug-in's logit or NaN, which would silently fall below every threshold."""
 
     name: str
     scorer: Scorer

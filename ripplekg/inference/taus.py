@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
+from ripplekg.inference.engine import Engine
 from ripplekg.inference.features import candidate_features
 from ripplekg.inference.name_rows import NameRows
 from ripplekg.inference.patterns import Book
@@ -64,6 +65,11 @@ class TausCard(msgspec.Struct):
 
 def card_in(folder: Path) -> TausCard:
     return msgspec.json.decode((folder / "taus.json").read_bytes(), type=TausCard)
+
+
+def suits(folder: Path, settings: Settings) -> bool:
+    """Whether a model has the parts that these settings ask for."""
+    return card_in(folder).parts.suit(settings)
 
 
 class TausInputs(NamedTuple):
@@ -179,3 +185,7 @@ class TausScorer:
             if len(feed[names[0]]) == 1:
                 feed |= {name: np.repeat(feed[name], 2, axis=0) for name in names}
         return np.asarray(self._session.run(feed)[0][: len(inputs.op)])
+
+
+def load_taus(folder: Path, engine: Engine, provider: str) -> TausScorer:
+    return TausScorer(folder, engine.graph, engine.book, provider)

@@ -7,30 +7,24 @@ import numpy as np
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.model import (
-    Design,
-    design_in,
-    save,
-)
+from ripplekg.inference.model import Design, design_in, save
 from ripplekg.inference.runtime import provider_in_use
-from ripplekg.inference.scorers import BASELINES, check_scorer
-from ripplekg.inference.taus import card_in
+from ripplekg.inference.scorers import ALL_PAIRS, Proposer, scorer_entry
 from ripplekg.settings import Settings
 from ripplekg.training.context.attach import check_context
-from ripplekg.training.examples import Training, examples_of, pair_examples
+from ripplekg.training.examples import Training
 from ripplekg.training.material import Material
 from ripplekg.training.mining.mine import Mined, mine_patterns
-from ripplekg.training.scorers import fit_scorer
 
 
 def check_trainable(settings: Settings) -> None:
     """Refuse at once what would otherwise fail after the data has been read."""
-    check_scorer(settings.scorer)
+    entry = scorer_entry(settings.scorer)
     check_context(settings)
     provider_in_use(settings.provider)
-    if settings.scorer == "rules" and not settings.rules:
-        raise RippleError("--scorer rules needs a pack to run: give --rules")
-    learns = settings.scorer in ("taus", "titer", *BASELINES) or settings.forecast
+    if entry.runs_pack and not settings.rules:
+        raise RippleError(f"--scorer {settings.scorer} needs a pack to run: give --rules")
+    learns = entry.needs_torch or settings.forecast
     if learns and importlib.util.find_spec("torch_geometric") is None:
         raise RippleError("training needs the `train` extra: in a checkout, pip install '.[train]'")
 
@@ -40,9 +34,10 @@ def can_continue(folder: Path, settings: Settings) -> bool:
     design = design_in(folder)
     asked = (settings.hops, settings.max_candidates, settings.lifetime_by_relation())
     same_job = (design.hops, design.max_candidates, design.lifetimes) == asked
-    if design.scorer == "taus" and not card_in(folder).parts.suit(settings):
+    if not same_job or design.scorer not in (settings.scorer, "patterns"):
         return False
-    return same_job and design.scorer in (settings.scorer, "patterns")
+    entry = scorer_entry(design.scorer)
+    return entry.suits(folder / entry.folder, settings)
 
 
 def fit_cascades(
@@ -51,17 +46,17 @@ def fit_cascades(
     folder: Path,
     previous: Path | None = None,
     mined: Mined | None = None,
-    all_pairs: bool | None = None,
+    proposer: Proposer | None = None,
 ) -> None:
     """Write `model.json` and the scorer's files.
 
-    Comparisons pass the patterns that they have `mined` already, and choose the candidates.
+    Comparisons pass the patterns that they have `mined` already, and choose the `proposer`.
     """
-    graph, labels = material.graph, material.fit
+    graph, labels, entry = material.graph, material.fit, scorer_entry(settings.scorer)
     facts = graph.history["fact"][graph.history["time"] < material.calibrate_until]
     relations = np.unique(graph.index.facts["relation"][facts])
     design = Design(
-        scorer="rules",
+        scorer=settings.scorer,
         hops=settings.hops,
         max_candidates=settings.max_candidates,
         lifetimes=settings.lifetime_by_relation(),
@@ -70,7 +65,7 @@ def fit_cascades(
         train_until=material.train_until,
         fitted_through=material.fitted_through,
     )
-    if settings.scorer == "rules" and material.pack:
+    if entry.runs_pack and material.pack:
         save(folder, "model.json", replace(design, patterns=material.pack.patterns))
         return
     before = design_in(previous) if previous else None
@@ -79,17 +74,16 @@ def fit_cascades(
         graph, labels, design.hops, design.lifetimes, settings.seed, inherited
     )
     design.scorer, design.patterns, design.settled = "patterns", mined.patterns, mined.settled
-    all_pairs = settings.scorer == "taus-paper" if all_pairs is None else all_pairs
-    if all_pairs:
-        examples = pair_examples(graph, mined.lessons, design, settings.seed)
-    else:
-        examples = examples_of(graph, mined, design.max_candidates)
-    if examples and settings.scorer != "patterns":
-        design.scorer, design.all_pairs = settings.scorer, all_pairs
-        start = previous if before and before.scorer == design.scorer else None
-        until = material.train_until
-        training = Training(
-            graph, labels, mined.lessons, examples, settings, until, start, all_pairs
-        )
-        fit_scorer(training, folder)
+    if entry.fit:
+        own, proposer = folder / entry.folder, proposer or entry.proposer
+        own.mkdir(exist_ok=True)
+        if examples := proposer.examples(graph, mined, design, settings, own):
+            design.scorer, design.all_pairs = settings.scorer, proposer is ALL_PAIRS
+            goes_on = before and before.scorer == design.scorer
+            start = previous / entry.folder if previous and goes_on else None
+            until = material.train_until
+            training = Training(
+                graph, labels, mined.lessons, examples, settings, until, start, design.all_pairs
+            )
+            entry.fit(training, own)
     save(folder, "model.json", design)

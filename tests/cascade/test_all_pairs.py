@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from ripplekg.calibration.sweep import sweep
-from ripplekg.inference.all_pairs import AllPairsEngine
 from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.engine import Engine
-from ripplekg.inference.neighbourhood import facts_among
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.rules import load_pack
+from ripplekg.research.all_pairs import AllPairsEngine
+from ripplekg.research.neighbourhood import facts_among
 from tests.calibration.outright import sweep_outright
 from tests.world import batch_of, event, named, replica_of
 

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from ripplekg.cli import main
-from ripplekg.evaluation.cascade import benchmark, plots, runs
 from ripplekg.messages import encoder
+from ripplekg.research.cascade import benchmark, plots, runs
 
 
 @pytest.fixture(scope="module")

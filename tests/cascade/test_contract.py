@@ -1,4 +1,4 @@
-"""What every scorer must do. The example plug-in of docs/scorers.md is held to it too."""
+"""What every scorer must do: all those of the table, and the plug-in of docs/scorers.md."""
 
 import numpy as np
 import pytest
@@ -8,15 +8,15 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from ripplekg.calibration.sweep import true_rows
-from ripplekg.inference.baselines import by_event, joined
 from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.model import design_in, load_engine
 from ripplekg.inference.scene import Batch
-from ripplekg.inference.scorers import BASELINES
+from ripplekg.inference.scorers import PATTERNS, SCORERS, scorer_entry
 from ripplekg.messages import LogRecord
+from ripplekg.research.baselines import fit
+from ripplekg.research.baselines.scorer import by_event, joined
 from ripplekg.storage.arrays import NONE
 from ripplekg.storage.replica import Replica
-from ripplekg.training.baselines import fit
 from ripplekg.training.cascade_fit import fit_cascades
 from tests.world import batch_of, event, named, replica_of
 
@@ -29,12 +29,12 @@ def fitted(world, name, folder):
         for constant, quicker in (("_RATES", [3]), ("_ROUNDS", 2), ("_MOST_EPOCHS_A_ROUND", 0)):
             patch.setattr(fit, constant, quicker)
         settings = replace(world.settings, scorer=name)
-        fit_cascades(world.material, settings, folder, mined=world.mined, all_pairs=False)
+        fit_cascades(world.material, settings, folder, mined=world.mined)
     assert design_in(folder).scorer == name
     return modules[-1]
 
 
-@pytest.fixture(scope="module", params=[*BASELINES, "object-rate"])
+@pytest.fixture(scope="module", params=[*SCORERS, "object-rate"])
 def model(request, world, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     return request.param, folder, fitted(world, request.param, folder)
@@ -52,10 +52,14 @@ def scores(folder, graph, batch):
 
 
 def test_it_learns_which_candidates_are_true_and_gives_chances(world, model):
-    labels, engine = world.material.held_out, load_engine(model[1], world.material.graph, "cpu")
+    labels = world.material.held_out
+    engine = load_engine(model[1], world.material.graph, "cpu", PATTERNS)
     found = engine.cascade(labels.batch, [0])[0].candidates
     assert ((found["score"] >= 0) & (found["score"] <= 1)).all()
-    assert roc_auc_score(true_rows(found, labels) != NONE, found["score"]) > 0.62
+    if scorer_entry(model[0]).fit:
+        # TiTer learns from the events, which are random here. Only its scaling sees the labels.
+        least = 0.5 if model[0] == "titer" else 0.62
+        assert roc_auc_score(true_rows(found, labels) != NONE, found["score"]) > least
 
 
 def test_a_score_does_not_depend_on_its_batch(world, model):
@@ -81,8 +85,9 @@ def test_a_score_depends_neither_on_later_events_nor_on_relation_numbers(world, 
 def test_it_scores_names_that_it_has_never_seen(model):
     triples = [("乙", "trusts", "x" * 500), ("乙", "is new to", "乙"), ("Ä", "helps", "乙")]
     replica = replica_of([event(number, *one) for number, one in enumerate(triples)])
-    [(change, score)] = scores(model[1], replica.graph, batch_of(replica)).items()
-    assert change[2:] == ("add", "Ä", "likes", "x" * 500) and 0 <= score <= 1
+    found = scores(model[1], replica.graph, batch_of(replica))
+    assert ("add", "Ä", "likes", "x" * 500) in [change[2:] for change in found]
+    assert all(0 <= score <= 1 for score in found.values())
 
 
 def test_onnx_runtime_scores_each_event_as_torch_scored_them_together(world, model):
@@ -90,7 +95,7 @@ def test_onnx_runtime_scores_each_event_as_torch_scored_them_together(world, mod
     if module is None:
         pytest.skip("not a torch module")
     graph, batch = world.material.graph, world.material.held_out.batch.take(slice(30))
-    engine = load_engine(folder, graph, "cpu")
+    engine = load_engine(folder, graph, "cpu", PATTERNS)
     found = engine.cascade(batch, [0])[0].candidates
     scene = batch.scene(graph, {}, np.empty(0, CHANGE))
     inputs = joined([engine.scorer.reader.read(batch, scene, part) for part in by_event(found)])
@@ -106,4 +111,6 @@ def test_a_seed_fixes_its_files_and_none_is_a_pickle(world, model, tmp_path):
         {path.name: path.read_bytes() for path in one.rglob("*.*")} for one in (folder, tmp_path)
     )
     assert [name for name in first if first[name] != second[name]] == []
-    assert all(name.endswith((".onnx", ".json", ".safetensors")) for name in first)
+    assert all(name.endswith((".onnx", ".json", ".npy", ".safetensors")) for name in first)
+    for path in folder.rglob("*.npy"):
+        np.load(path, allow_pickle=False)

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from ripplekg.calibration.conformal import aggregate, bonferroni, scored_truth
-from ripplekg.calibration.sweep import sweep_apart
 from ripplekg.calibration.thresholds import GRID, choose
-from ripplekg.evaluation.cascade.measures import ranking_of
 from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.labels import Labels
+from ripplekg.research.cascade.measures import ranking_of
+from ripplekg.research.conformal import aggregate, bonferroni, scored_truth
+from ripplekg.research.scored import sweep_apart
 
 
 def changes(rows):

@@ -6,10 +6,10 @@ import torch
 from msgspec.structs import replace
 from safetensors.torch import load_file
 
-from ripplekg.calibration.sweep import all_candidates
 from ripplekg.calibration.truth import Truth
 from ripplekg.inference.model import load_engine
 from ripplekg.inference.taus import TausParts, card_in
+from ripplekg.research.scored import all_candidates
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
 from ripplekg.training import taus_fit

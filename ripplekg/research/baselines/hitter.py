@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from transformers import BertConfig
 from transformers.models.bert.modeling_bert import BertLayer
 
-from ripplekg.inference.baselines import CONTEXT_FACTS, Card
-from ripplekg.training.baselines.embeddings import WIDTH, DistMult
-from ripplekg.training.baselines.network import Tensors, contrast, query_kinds
+from ripplekg.research.baselines.embeddings import WIDTH, DistMult
+from ripplekg.research.baselines.network import Tensors, contrast, query_kinds
+from ripplekg.research.baselines.scorer import CONTEXT_FACTS, Card
 from ripplekg.training.examples import Training
 
 _MASKED_SOURCES, _SMOOTHING = 0.15, 0.1

@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.scorers import BASELINES, NEED_PATTERNS
+from ripplekg.inference import scorers
+from ripplekg.inference.scorers import BASELINES, SCORERS, scorer_entry
 from ripplekg.settings import Settings, load_settings
 from ripplekg.training.cascade_fit import check_trainable
 
@@ -28,6 +29,14 @@ class Variant(NamedTuple):
     label_noise: float
     calibration_noise: float
 
+    @property
+    def proposer(self) -> scorers.Proposer:
+        """All pairs if they were asked for, or else the scorer's own proposer or the patterns."""
+        if self.candidates == ALL_PAIRS:
+            return scorers.ALL_PAIRS
+        own = scorer_entry(self.settings.scorer).proposer
+        return scorers.PATTERNS if own is scorers.ALL_PAIRS else own
+
 
 def variants_of(
     names: Sequence[str], candidates: Sequence[str], settings: Settings, learning: Sequence[str]
@@ -39,10 +48,11 @@ def variants_of(
         one._replace(candidates=kind)
         for kind in dict.fromkeys(candidates or (PROPOSER, ALL_PAIRS))
         for one in parsed
-        if kind == PROPOSER or one.settings.scorer not in NEED_PATTERNS
+        if kind == PROPOSER or not scorer_entry(one.settings.scorer).needs_patterns
     ]
     if not variants:
-        raise RippleError(f"{', '.join(NEED_PATTERNS)} cannot score all pairs: they need patterns")
+        unable = ", ".join(name for name, entry in SCORERS.items() if entry.needs_patterns)
+        raise RippleError(f"{unable} cannot score all pairs: they need patterns")
     return variants
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ripplekg.evaluation.cascade.measures import ALPHAS, EQUATION_5, METHODS, OURS, Sets
-from ripplekg.evaluation.cascade.runs import Result
+from ripplekg.research.cascade.measures import ALPHAS, EQUATION_5, METHODS, OURS, Sets
+from ripplekg.research.cascade.runs import Result
 
 
 class Table(NamedTuple):

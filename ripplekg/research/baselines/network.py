@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ripplekg.inference.baselines import Card, Reading
+from ripplekg.research.baselines.scorer import Card, Reading
 from ripplekg.training.examples import Training
 
 Tensors = dict[str, Tensor]

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import expit
 from tokenizers import Tokenizer
 
-from ripplekg.inference.neighbourhood import facts_among, newest_neighbours
+from ripplekg.inference.engine import Engine
 from ripplekg.inference.runtime import Session
 from ripplekg.inference.scene import Batch, Scene
 from ripplekg.inference.text import TOKENIZER_FILE, EventTexts
+from ripplekg.research.neighbourhood import facts_among, newest_neighbours
 from ripplekg.settings import Context
 from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import OPS, Graph
@@ -55,6 +56,8 @@ class Card(msgspec.Struct):
 
 
 class Reader:
+    """Builds the inputs of a baseline's network."""
+
     def __init__(self, folder: Path, graph: Graph, card: Card, provider: str) -> None:
         self._graph, self._reads = graph, card.reads
         self._entity_rows, self._relation_rows = (
@@ -142,6 +145,10 @@ class BaselineScorer:
             parts = [one[at : at + size] for one in parts for at in range(0, len(one), size)]
         logits = [self._session.run(self.reader.read(batch, scene, one))[0] for one in parts]
         return np.asarray(expit(np.concatenate(logits).astype(np.float64)))
+
+
+def load_baseline(folder: Path, engine: Engine, provider: str) -> BaselineScorer:
+    return BaselineScorer(folder, engine.graph, provider)
 
 
 def query_text(graph: Graph, op: int, subject: int, relation: int) -> str:

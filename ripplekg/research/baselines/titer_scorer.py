@@ -6,22 +6,23 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
+from ripplekg.inference.engine import Engine
 from ripplekg.inference.forecast.forecaster import FULL_BEAM, Forecaster
 from ripplekg.inference.forecast.timeline import QUERY
 from ripplekg.inference.scene import Batch, Scene
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 
-SCORER_FOLDER, SCALING_FILE = "scorer", "scaling.json"
+SCALING_FILE = "scaling.json"
 
 _LEAST_CHANCE = 1e-6
 
 
 class TiterEvidence:
-    """TiTer walks over past events, and so does not see the earlier hops of the cascade."""
+    """Where TiTer's walks end. They follow past events, and do not see a cascade's earlier hops."""
 
     def __init__(self, folder: Path, graph: Graph, provider: str) -> None:
-        self._titer = Forecaster(folder / SCORER_FOLDER, graph, provider)
+        self._titer = Forecaster(folder, graph, provider)
 
     def __call__(self, scene: Scene, candidates: Array) -> Array:
         """[candidates, 3]: a constant, whether a walk reached the object, and its log chance."""
@@ -43,9 +44,13 @@ class TiterScorer:
 
     def __init__(self, folder: Path, graph: Graph, provider: str) -> None:
         self._evidence = TiterEvidence(folder, graph, provider)
-        scaling = (folder / SCORER_FOLDER / SCALING_FILE).read_bytes()
+        scaling = (folder / SCALING_FILE).read_bytes()
         self._weights = np.array(msgspec.json.decode(scaling))
 
     def score(self, batch: Batch, scene: Scene, frontier: Array, candidates: Array) -> Array:
         terms = self._evidence(scene, candidates) * self._weights[candidates["op"]]
         return np.asarray(expit(terms.sum(axis=1)))
+
+
+def load_titer_scorer(folder: Path, engine: Engine, provider: str) -> TiterScorer:
+    return TiterScorer(folder, engine.graph, provider)

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ripplekg.calibration.sweep import Sweep, sweep
 from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.engine import Engine, Hop
-from ripplekg.inference.neighbourhood import newest_neighbours, possible_changes
+from ripplekg.inference.labels import Labels
 from ripplekg.inference.proposer import CANDIDATE, UNLIMITED
 from ripplekg.inference.scene import Batch, Scene
+from ripplekg.research.neighbourhood import newest_neighbours, possible_changes
+from ripplekg.research.scored import all_candidates, sweep_apart
 from ripplekg.storage.arrays import NONE, Array
 
 _NEIGHBOURS_A_HOP, _MOST_NODES_A_HOP = 6, 64
@@ -24,14 +28,13 @@ class Pairs(NamedTuple):
 
 @dataclass
 class AllPairsEngine(Engine):
-    """A subgraph grows by a ring of nodes each hop, and a pair is of its later node's hop.
+    """Scores all pairs of nodes in each event's subgraph.
 
+    A subgraph grows by a ring of nodes each hop, and a pair is of its later node's hop.
     A whole neighbourhood has thousands of nodes, so a ring is the ends of the patterns' candidates
     for that hop, and a few of the newest neighbours of the ring before. The subgraph is scored
     once, and no hop depends on what an earlier one kept.
     """
-
-    is_chained = False
 
     def cascade(self, batch: Batch, thresholds: Sequence[float]) -> list[Hop]:
         assert self.scorer
@@ -98,8 +101,18 @@ class AllPairsEngine(Engine):
         return np.asarray(best[self._fit_in_a_record(best)])
 
 
+def over_all_pairs(folder: Path, engine: Engine) -> AllPairsEngine:
+    """The same patterns and scorer, over all pairs."""
+    return AllPairsEngine(**vars(engine))
+
+
+@sweep.register
+def _sweep(engine: AllPairsEngine, labels: Labels, grid: Array) -> Sweep:
+    return sweep_apart(all_candidates(engine, labels), labels, grid, engine.hops)
+
+
 def as_candidates(changes: Array) -> Array:
-    """Each is triggered by its own event, and has neither a pattern nor evidence."""
+    """Changes as candidates, each triggered by its own event, with no pattern or evidence."""
     candidates = np.zeros(len(changes), CANDIDATE)
     for name in CHANGE.names or ():
         candidates[name] = changes[name]

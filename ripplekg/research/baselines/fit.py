@@ -12,19 +12,26 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.baselines import CARD_FILE, NETWORK_FILE, Card, Reader, by_event, joined
 from ripplekg.inference.model import save
 from ripplekg.progress import progress_bar
+from ripplekg.research.baselines.embeddings import DistMult
+from ripplekg.research.baselines.network import Network, Tensors
+from ripplekg.research.baselines.scaling import logistic_weights
+from ripplekg.research.baselines.scorer import (
+    CARD_FILE,
+    NETWORK_FILE,
+    Card,
+    Reader,
+    by_event,
+    joined,
+)
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.index import ADD
-from ripplekg.training.baselines.embeddings import DistMult
-from ripplekg.training.baselines.network import Network, Tensors
 from ripplekg.training.context.attach import add_context
 from ripplekg.training.examples import Training
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.loop import reproducible
 from ripplekg.training.lessons import FALSE, UNJUDGED
-from ripplekg.training.scaling import logistic_weights
 
 # By module, since PyTorch Geometric and Transformers each take seconds to import.
 _NETWORKS = {
@@ -64,7 +71,7 @@ class Scaled(nn.Module):
 
 
 def fit_baseline(training: Training, folder: Path) -> Scaled:
-    """It always starts from nothing."""
+    """Train the baseline that the settings name, always from nothing, and write its files."""
     name, seed = training.settings.scorer, training.settings.seed
     module, title = _NETWORKS[name]
     method: type[Network] = getattr(import_module(f"{__package__}.{module}"), title)

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ripplekg.inference.baselines import Card
 from ripplekg.inference.text import TextEncoder
-from ripplekg.training.baselines.embeddings import WIDTH, DistMult
-from ripplekg.training.baselines.network import Tensors
+from ripplekg.research.baselines.embeddings import WIDTH, DistMult
+from ripplekg.research.baselines.network import Tensors
+from ripplekg.research.baselines.scorer import Card
 from ripplekg.training.examples import Training
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of torch.jit, on import

@@ -13,14 +13,14 @@ import msgspec
 from msgspec import Struct
 
 from ripplekg.calibration.truth import Truth
-from ripplekg.evaluation.cascade.benchmark import Benchmark, Protocol, digest
-from ripplekg.evaluation.cascade.measures import Measures, measure
-from ripplekg.evaluation.cascade.variants import ALL_PAIRS, Variant
 from ripplekg.evaluation.forecast.runs import Cost, write_json
 from ripplekg.inference.model import load_engine
 from ripplekg.inference.proposer import UNLIMITED
 from ripplekg.messages import Entry
 from ripplekg.progress import say
+from ripplekg.research.cascade.benchmark import Benchmark, Protocol, digest
+from ripplekg.research.cascade.measures import Measures, measure
+from ripplekg.research.cascade.variants import ALL_PAIRS, Variant
 from ripplekg.settings import Settings
 from ripplekg.training.cascade_fit import fit_cascades
 
@@ -78,19 +78,17 @@ def _run(
     prepare: Callable[[], Benchmark], variant: Variant, configuration: Configuration, out: Path
 ) -> Result:
     benchmark, settings = prepare(), variant.settings
-    noises, all_pairs = (
-        (variant.label_noise, variant.calibration_noise),
-        variant.candidates == ALL_PAIRS,
-    )
+    noises = variant.label_noise, variant.calibration_noise
+    proposer = variant.proposer
     material, periods = benchmark.with_noise(*noises, settings.seed)
     mined = benchmark.mined(material, settings.seed, out)
     with tempfile.TemporaryDirectory() as draft:
         folder, cost = Path(draft), Cost()
         with cost.counting():
-            fit_cascades(material, settings, folder, None, mined, all_pairs)
+            fit_cascades(material, settings, folder, None, mined, proposer)
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        engine = load_engine(folder, material.graph, settings.provider)
-        if all_pairs:  # as in the paper, a set may have any size
+        engine = load_engine(folder, material.graph, settings.provider, proposer)
+        if variant.candidates == ALL_PAIRS:  # as in the paper, a set may have any size
             engine = replace(engine, max_candidates=UNLIMITED)
         measures = measure(engine, periods, settings.delta, timed=variant.name == "taus")
     return Result(configuration, cost, size / 1e6, measures)

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ripplekg.inference.baselines import Card
-from ripplekg.training.baselines.network import Network, Tensors, query_kinds
+from ripplekg.research.baselines.network import Network, Tensors, query_kinds
+from ripplekg.research.baselines.scorer import Card
 from ripplekg.training.examples import Training
 
 WIDTH = 32

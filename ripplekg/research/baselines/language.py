@@ -11,9 +11,9 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from torch import Tensor, nn
 
-from ripplekg.inference.baselines import PADDING, Card, query_text
 from ripplekg.inference.text import TOKENIZER_FILE
-from ripplekg.training.baselines.network import Network, Tensors, contrast
+from ripplekg.research.baselines.network import Network, Tensors, contrast
+from ripplekg.research.baselines.scorer import PADDING, Card, query_text
 from ripplekg.training.context.pretrained import loading
 from ripplekg.training.examples import Training
 

@@ -9,13 +9,15 @@ from msgspec import Struct
 from scipy.stats import rankdata
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
-from ripplekg.calibration.conformal import aggregate, bonferroni, scored_truth
-from ripplekg.calibration.sweep import Sweep, all_candidates, sweep, sweep_apart, true_rows
+from ripplekg.calibration.sweep import Sweep, sweep, true_rows
 from ripplekg.calibration.thresholds import GRID, choose, grid_of
-from ripplekg.evaluation.cascade.benchmark import Periods
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
 from ripplekg.inference.model import Calibration
+from ripplekg.research.all_pairs import AllPairsEngine
+from ripplekg.research.cascade.benchmark import Periods
+from ripplekg.research.conformal import aggregate, bonferroni, scored_truth
+from ripplekg.research.scored import all_candidates, sweep_apart
 from ripplekg.storage.arrays import NONE, Array
 
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -83,7 +85,7 @@ def measure(engine: Engine, periods: Periods, delta: float, timed: bool) -> Meas
     microseconds = 1e6 * (time.process_time() - started) / len(test.complete)
 
     def swept(scored: Array, labels: Labels, grid: Array) -> Sweep:
-        if not engine.is_chained:  # spares scoring all the pairs again
+        if isinstance(engine, AllPairsEngine):  # spares scoring all the pairs again
             return sweep_apart(scored, labels, grid, engine.hops)
         return sweep(engine, labels, grid)
 

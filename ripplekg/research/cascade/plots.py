@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from ripplekg.evaluation.cascade.measures import ALPHAS, EQUATION_5, METHODS
-from ripplekg.evaluation.cascade.runs import Result
+from ripplekg.research.cascade.measures import ALPHAS, EQUATION_5, METHODS
+from ripplekg.research.cascade.runs import Result
 
 _PANELS_A_ROW = 4
 
