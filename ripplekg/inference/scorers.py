@@ -36,7 +36,7 @@ class Proposer(NamedTuple):
     engine: Callable[[Path, Engine], Engine] = lambda _, engine: engine
 
 
-PATTERNS = Proposer(_lazy("ripplekg.training.examples:pattern_examples"))
+PATTERNS = Proposer(_lazy("ripplekg.training.pattern_examples:pattern_examples"))
 ALL_PAIRS = Proposer(
     _lazy("ripplekg.research.pair_examples:pair_examples"),
     _lazy("ripplekg.research.all_pairs:over_all_pairs"),
