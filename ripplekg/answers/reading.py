@@ -21,7 +21,7 @@ import duckdb
 from fsspec.implementations.local import LocalFileSystem
 
 from ripplekg.errors import RippleError
-from ripplekg.storage.store import STORE_FORMAT, TABLES
+from ripplekg.storage.tables import STORE_FORMAT, TABLES, as_current
 
 T = TypeVar("T")
 Database = duckdb.DuckDBPyConnection
@@ -34,7 +34,7 @@ SELECT format, greatest(
     (SELECT max(received) FROM {0}.events), (SELECT max(received) FROM {0}.activations), 0), seq
 FROM {0}.replica
 """
-_TABLES = ["replica", *(table for table in TABLES if table != "update_sets")]
+_TABLES = [table for table in TABLES if table != "update_sets"]
 
 # Workers hold only the sets that they published. A store left from another log matches no event.
 _SETS_OF = """
@@ -121,23 +121,27 @@ def copy_graph(home: Path, target: Path) -> None:
 
     def copy(db: Database) -> None:
         db.execute(f"ATTACH {_literal(str(target))} AS target")
-        for table in _TABLES:
+        for table in ("replica", *_TABLES):
             db.execute(f"CREATE OR REPLACE TABLE target.{table} AS FROM {table}")
 
     read(home, copy)
 
 
 def _attach(db: Database, paths: list[Path]) -> None:
-    progress = {}
+    progress, formats = {}, {}
     for number, path in enumerate(paths):
         name = f"store_{number}"
         db.execute(f"ATTACH {_literal(f'unlocked://{path.absolute()}')} AS {name} (READ_ONLY)")
-        [(found, *progress[name])] = db.execute(_PROGRESS.format(name)).fetchall()
-        if found > STORE_FORMAT:
+        [(formats[name], *progress[name])] = db.execute(_PROGRESS.format(name)).fetchall()
+        if formats[name] > STORE_FORMAT:
             raise RippleError(f"the store {path} is of a later release: upgrade RippleKG")
     furthest = max(progress, key=progress.__getitem__)
+    sources = {table: f"{furthest}.{table}" for table in TABLES}
     for table in _TABLES:
-        db.execute(f"CREATE VIEW {table} AS FROM {furthest}.{table}")
+        rows = as_current(table, sources, formats[furthest], progress[furthest][-1])
+        db.execute(f"CREATE VIEW {table} AS {rows}")
+    current = f"SELECT * REPLACE ({STORE_FORMAT} AS format) FROM {furthest}.replica"
+    db.execute(f"CREATE VIEW replica AS {current}")
     others = map(_SETS_OF.format, progress.keys() - {furthest})
     sets = " UNION ALL ".join([f"FROM {furthest}.update_sets", *sorted(others)])
     db.execute(f"CREATE VIEW update_sets AS {sets}")  # two stores may hold one set

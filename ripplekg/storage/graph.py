@@ -102,6 +102,8 @@ class Graph:
     def __init__(self) -> None:
         self.entities = Vocabulary()
         self.relations = Vocabulary()
+        self.transactions = Ledger()  # numbered in the order of their first events
+        self._transaction_of = np.zeros(16, np.int32)
         self.row_count = 0
         self.fact_count = 0
         self.withdrawals: list[tuple[int, int]] = []  # each one's row, and the seq that it undoes
@@ -118,6 +120,8 @@ class Graph:
         rows["relation"] = self.relations.numbers(assertions.relation)
         for place in np.flatnonzero(rows["op"] == WITHDRAW).tolist():
             self.withdrawals.append((self.row_count + place, int(rows["withdraws"][place])))
+        self._transaction_of = with_room(self._transaction_of, self.row_count + len(rows))
+        self._transaction_of[self.row_count : self.row_count + len(rows)] = NONE
         for start in range(0, len(rows), _CHUNK):
             chunk = rows[start : start + _CHUNK]
             self.make_room(len(chunk))
@@ -131,6 +135,16 @@ class Graph:
     @property
     def history(self) -> Array:
         return self.index.history[: self.row_count]
+
+    @property
+    def transaction_of(self) -> Array:
+        """By history row, the number of its event's transaction, or NONE."""
+        return self._transaction_of[: self.row_count]
+
+    def join_transactions(self, rows: Array, names: Strings) -> Array:
+        """Say which transactions these events' rows belong to. Returns the numbers of those."""
+        self._transaction_of[rows] = numbers = self.transactions.enter(names)
+        return numbers
 
     def names_of(self, fact: int) -> tuple[str, str, str]:
         subject, relation, object, *_ = self.index.facts[fact].item()
@@ -162,7 +176,8 @@ class Graph:
         """Without the room that is not used."""
         sizes = self._sizes(1) | {"entries": int(self.index.space[USED])}
         used = {name: getattr(self.index, name)[:size] for name, size in sizes.items()}
-        return vars(self) | {"index": self.index._replace(**used)}
+        index = self.index._replace(**used)
+        return vars(self) | {"index": index, "_transaction_of": self.transaction_of}
 
     def make_room(self, more: int) -> None:
         """For so many more assertions. Room that is not used takes no memory."""

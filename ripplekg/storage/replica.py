@@ -1,5 +1,6 @@
 """A replica: what one process knows from applying the log, in memory and in its store."""
 
+from array import array
 from collections.abc import Sequence
 from itertools import compress
 from operator import itemgetter
@@ -12,7 +13,8 @@ from xxhash import xxh3_64_intdigest
 
 from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, encoder
 from ripplekg.storage.activations import Activations
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.storage.arrays import NONE, Array, with_room
+from ripplekg.storage.clock import Clock
 from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay
 from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
 from ripplekg.storage.index import WITHDRAW
@@ -46,13 +48,17 @@ class Replica:
         self._keeps_texts = False
         self.graph = Graph()
         self.receipts = Receipts(self.graph, store.path if store else None)
+        self._clock = Clock(store.path if store else None)
+        self._transaction_received = np.zeros(16, np.int64)
         self.feedback: dict[str, tuple[int, Feedback]] = {}
         self.applied_sure: dict[str, tuple[int, Feedback]] = {}
+        self.label_seqs = array("q")  # of all complete feedback on events that are no backfill
         self.retracted: set[str] = set()
         self.activations = Activations(store)
         self._marks = store.marks if store else {}
         self.waiting = WaitingFeedback(self._marks)
         self._assertions: list[tuple[Any, ...]] = []  # of feedback and retractions
+        self._labels: list[tuple[int, str]] = []  # each one's seq and event, yet to be counted
         self.log_id, self.offset, self.seq = store.position() if store else LogPosition()
         if store:
             self._restore(store)
@@ -66,6 +72,20 @@ class Replica:
     @property
     def active(self) -> Activation | None:
         return self.activations.active
+
+    @property
+    def clock(self) -> int:
+        """How far event time has come. It can go back, and is -FOREVER before the first event."""
+        return self._clock.time
+
+    def clocks(self, seqs: Array) -> Array:
+        """The clock as it stood just after each seq."""
+        return self._clock.at(seqs)
+
+    @property
+    def transaction_received(self) -> Array:
+        """By a transaction's number, when the log received its latest event."""
+        return self._transaction_received[: len(self.graph.transactions)]
 
     def activation_at(self, seq: int) -> Activation | None:
         """The activation that was in force at a seq."""
@@ -90,6 +110,7 @@ class Replica:
             self.seq += len(events)
         if events or self._assertions:
             self._extend(events, ids, seqs, record)
+        self._count_labels()
         self.offset = (self.offset if offset is None else offset) + 1
 
     @property
@@ -100,6 +121,13 @@ class Replica:
         """Make all that has been applied and published durable, with the log offset."""
         if self.store:
             self.store.commit(self.position)
+
+    def _count_labels(self) -> None:
+        if self._labels:
+            seqs, event_ids = zip(*self._labels, strict=True)
+            is_live = ~self.receipts.backfilled(self.receipts.places(event_ids))
+            self.label_seqs.extend(compress(seqs, is_live))
+            self._labels = []
 
     def _times_of(self, event_ids: list[str]) -> dict[str, int]:
         """Of those events that have come."""
@@ -121,7 +149,7 @@ class Replica:
                 else:
                     body = encoder.encode(entry)
                     self.waiting.hold(entry.event_id, body)
-                    self._keep("early_feedback", [(entry.event_id, record.received, body)])
+                    self._keep("early_feedback", [(entry.event_id, record.received, body, 0, None)])
             elif next(news):
                 self.seq += 1
                 seqs.append(self.seq)
@@ -150,7 +178,13 @@ class Replica:
         columns = *columns[:2], *map(_column, columns[2:5]), *columns[5:]
         self.graph.extend(Assertions(*columns))
         digests = digests_of(events)
-        self.receipts.settle(start + np.flatnonzero(columns[-1]), digests, record.backfill)
+        own = start + np.flatnonzero(columns[-1])
+        self.receipts.settle(own, digests, record.backfill)
+        self._clock.add_events(seqs, times, record.received, record.backfill)
+        received = np.full(count, record.received)
+        transactions = [event.transaction or None for event in events]
+        if any(transactions):
+            self._join_transactions(own, as_arrow(transactions), received)
         texts = [event.text or None for event in events]
         if self._keeps_texts:
             pairs = zip(seqs.tolist(), texts, strict=True)
@@ -164,10 +198,18 @@ class Replica:
                 digests,
                 times,
                 np.full(count, record.backfill),
-                np.full(count, record.received),
+                received,
                 texts,
                 [encoder.encode(event.meta) if event.meta else None for event in events],
+                transactions,
             )
+
+    def _join_transactions(self, rows: Array, names: pa.Array, received: Array) -> None:
+        named = np.asarray(names.is_valid())
+        numbers = self.graph.join_transactions(rows[named], names.drop_null())
+        count = len(self.graph.transactions)
+        self._transaction_received = with_room(self._transaction_received, count)
+        self._transaction_received[numbers] = received[named]
 
     def _apply_feedback(self, feedback: Feedback, time: int, automatic: bool) -> None:
         event_id = feedback.event_id
@@ -181,7 +223,9 @@ class Replica:
         replaced_seq, replaced = self.applied_sure.pop(event_id, (replaced_seq, replaced))
         self.seq += 1
         (self.applied_sure if automatic else self.feedback)[event_id] = (self.seq, feedback)
-        self._keep("feedback", [(self.seq, event_id, automatic, encoder.encode(feedback))])
+        self._keep("feedback", [(self.seq, event_id, automatic, encoder.encode(feedback), 1)])
+        if feedback.complete and not automatic:
+            self._labels.append((self.seq, event_id))
         for old in replaced.updates if replaced else ():
             self._assert(WITHDRAW, old, time, replaced_seq)
         for new in feedback.updates:
@@ -190,8 +234,9 @@ class Replica:
     def _retract(self, event_id: str) -> None:
         self.seq += 1
         self.retracted.add(event_id)
-        self._keep("retractions", [(self.seq, event_id)])
+        self._keep("retractions", [(self.seq, event_id, None)])
         receipt, graph = self.receipts[event_id], self.graph
+        self._clock.retract(self.seq, receipt.seq)
         [row] = graph.rows_of(np.array([receipt.seq]))
         fact = Change("add", *graph.names_of(graph.history["fact"][row]))
         self._assert(WITHDRAW, fact, receipt.time, receipt.seq)
@@ -219,18 +264,26 @@ class Replica:
             ]
             self.graph.extend(Assertions(*columns))
         rows = np.flatnonzero(self.graph.history["event"])
-        for ids, digests, backfill in store.batches("SELECT id, digest, backfill FROM events"):
+        sql = "SELECT id, digest, backfill, transaction, received FROM events"
+        for ids, digests, backfill, transactions, received in store.batches(sql):
             self.receipts.admit(ids)
             own = rows[len(self.receipts) :][: len(ids)]
             self.receipts.settle(own, digests.to_numpy(), backfill.to_numpy(zero_copy_only=False))
+            if transactions.null_count < len(transactions):
+                self._join_transactions(own, transactions, received.to_numpy())
+        with store.cursor() as db:
+            self._clock = Clock.restored(db, store.path)
 
     def _restore(self, store: Store) -> None:
         with store.scanning():
             self._restore_events(store)
-        for seq, event_id, automatic, body in store.query("FROM feedback ORDER BY seq"):
+        for seq, event_id, automatic, body, _ in store.query("FROM feedback ORDER BY seq"):
             self.applied_sure.pop(event_id, None)
             kept = self.applied_sure if automatic else self.feedback
             kept[event_id] = (seq, msgspec.json.decode(body, type=Feedback))
+            if kept[event_id][1].complete and not automatic:
+                self._labels.append((seq, event_id))
+        self._count_labels()
         for (event_id,) in store.query("SELECT event_id FROM retractions"):
             self.retracted.add(event_id)
             self.feedback.pop(event_id, None)

@@ -10,7 +10,8 @@ import msgspec
 from xxhash import xxh3_128
 
 from ripplekg.errors import RippleError
-from ripplekg.storage.store import STORE_FORMAT, TABLES, LogPosition, Store
+from ripplekg.storage.store import LogPosition, Store
+from ripplekg.storage.tables import STORE_FORMAT, TABLES, as_current, tables_of
 from ripplekg.times import DAY, now
 
 _MANIFEST = "manifest.json"
@@ -63,11 +64,14 @@ def snapshot_in(folder: Path) -> Snapshot:
 
 def load_snapshot(snapshot: Snapshot, folder: Path, store: Store) -> None:
     """Fill an empty store. The files are checked last, as they may be replaced meanwhile."""
+    files = {table: str(_file(folder, table)) for table in tables_of(snapshot.format)}
+    sources = {table: f"read_parquet({duckdb.ConstantExpression(files[table])})" for table in files}
     try:
         with store.loading(snapshot.position) as db:
-            for table in TABLES:
-                db.execute(f"INSERT INTO {table} FROM read_parquet(?)", [str(_file(folder, table))])
-            for table in TABLES:
+            for table in files:
+                rows = as_current(table, sources, snapshot.format, snapshot.position.seq)
+                db.execute(f"INSERT INTO {table} {rows}")
+            for table in files:
                 if _digest(_file(folder, table)) != snapshot.xxh3.get(table):
                     raise RippleError(f"{_file(folder, table).name} does not match its checksum")
     except (OSError, duckdb.Error) as error:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, groupby
@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from ripplekg.errors import RippleError
 from ripplekg.storage.set_blocks import BLOCK_BYTES, blocks_of, sets_in
-
-STORE_FORMAT = 1
+from ripplekg.storage.tables import STORE_FORMAT, TABLES, columns_of, migrate
 
 # Left alone, DuckDB would fill most of the memory with its cache.
 _LIMITS: dict[str, Any] = {"memory_limit": "128MB", "threads": 1}
@@ -27,27 +26,17 @@ _SCANNING_LIMIT, _CHECKPOINT = "32MB", "16MB"
 _FIRST_SET = "first update set"
 _ROW_GROUP = 16_384  # each checkpoint writes the last group of rows again
 
-# `time` and `received` are microseconds since 1970 in UTC; `op` is 0 add, 1 delete, 2 withdraw.
-TABLES = {
-    "assertions": "position BIGINT, seq BIGINT, op TINYINT, subject TEXT, relation TEXT,"
-    " object TEXT, time BIGINT, withdraws BIGINT, event BOOLEAN",
-    "events": "id TEXT, seq BIGINT, digest UBIGINT, time BIGINT, backfill BOOLEAN,"
-    " received BIGINT, text TEXT, meta TEXT",
-    "feedback": "seq BIGINT, event_id TEXT, automatic BOOLEAN, body TEXT",
-    "early_feedback": "event_id TEXT, received BIGINT, body TEXT",
-    "retractions": "seq BIGINT, event_id TEXT",
-    "activations": "seq BIGINT, received BIGINT, body TEXT",
-    "heartbeats": "body TEXT",
-    "update_sets": "first_seq BIGINT, last_seq BIGINT, seqs BIGINT[], size BIGINT,"
-    " bodies BLOB USING COMPRESSION uncompressed",  # see set_blocks.py
-    "marks": "name TEXT, value BIGINT",
-}
-
 _BLOCKS_WITH = """
 FROM update_sets WHERE last_seq >= $1 AND first_seq <= $2 AND rowid IN (
     SELECT rowid FROM (
         SELECT rowid, unnest(seqs) AS seq FROM update_sets WHERE last_seq >= $1 AND first_seq <= $2
     ) WHERE seq IN (FROM unnest($3)))
+"""
+
+_FORGET_BLOCKS = """
+DELETE FROM update_sets WHERE last_seq < $1 AND rowid NOT IN (
+    SELECT rowid FROM (SELECT rowid, unnest(seqs) AS seq FROM update_sets WHERE last_seq < $1)
+    WHERE seq IN (FROM unnest($2::BIGINT[])))
 """
 
 Column = Sequence[Any] | NDArray[Any]
@@ -72,12 +61,13 @@ class Store:
             file = duckdb.ConstantExpression(str(path))
             self._db.execute(f"ATTACH {file} AS store (ROW_GROUP_SIZE {_ROW_GROUP}); USE store")
         except duckdb.Error as error:
-            cause = "another process has it open" if "lock" in str(error) else str(error)
+            cause = "another process has it open" if "set lock" in str(error) else str(error)
             raise RippleError(f"cannot open the store {path}: {cause}") from None
         self.path = path
         self._waiting: dict[str, list[Columns]] = {table: [] for table in TABLES}
         self._loose_sets: dict[int, bytes] = {}  # too few for a block, as yet
         self._loose_bytes = 0
+        self.spared_sets: Collection[int] = ()  # seqs whose sets are kept however old they are
         self._lock = threading.RLock()  # the connection serves one thread at a time
         self._db.begin()
         self._db.execute(
@@ -93,6 +83,8 @@ class Store:
             )
         for table, columns in TABLES.items():
             self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
+        if found < STORE_FORMAT:
+            migrate(self._db)
         self._db.commit()
         # How far the process has come in its input and its other work; saved with each commit.
         self.marks: dict[str, int] = dict(self.query("FROM marks"))
@@ -153,9 +145,18 @@ class Store:
         """
         self._pack_sets()
         counts = {table: len(parts) for table, parts in self._waiting.items() if parts}
-        return partial(self._write, position, dict(self.marks), counts)
+        is_forgetting = self.marks.get(_FIRST_SET) != self._saved[1].get(_FIRST_SET)
+        spared = list(self.spared_sets) if is_forgetting else None
+        return partial(self._write, position, dict(self.marks), counts, spared)
 
-    def _write(self, position: LogPosition, marks: dict[str, int], counts: dict[str, int]) -> None:
+    def _write(
+        self,
+        position: LogPosition,
+        marks: dict[str, int],
+        counts: dict[str, int],
+        spared: list[int] | None,
+    ) -> None:
+        """Old update sets are deleted if `spared` is given."""
         if self._saved == (position, marks) and not counts:
             return
         tables = {table: self._waiting[table][:count] for table, count in counts.items()}
@@ -168,8 +169,8 @@ class Store:
             with self._transaction(position):
                 if "marks" in tables:
                     self._db.execute("DELETE FROM marks")
-                if (first := marks.get(_FIRST_SET)) != self._saved[1].get(_FIRST_SET):
-                    self._db.execute("DELETE FROM update_sets WHERE last_seq < ?", [first])
+                if spared is not None:
+                    self._db.execute(_FORGET_BLOCKS, [marks[_FIRST_SET], spared])
                 for table, parts in tables.items():
                     self._db.from_arrow(_as_arrow(table, parts)).insert_into(table)
             self._saved = position, marks
@@ -253,8 +254,8 @@ _ARROW_TYPES = {
 
 def _as_arrow(table: str, parts: list[Columns]) -> pa.Table:
     columns = {}
-    for column, pieces in zip(TABLES[table].split(","), zip(*parts, strict=True), strict=True):
-        name, kind, *_ = column.split()
+    kinds = columns_of(table).items()
+    for (name, kind), pieces in zip(kinds, zip(*parts, strict=True), strict=True):
         chunks = []
         for form, group in groupby(pieces, type):
             alike = list(group)

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord
 from aiokafka.errors import OffsetOutOfRangeError
 
 from ripplekg.errors import RippleError
-from ripplekg.messages import LOG_FORMAT, Activation, Entry, LogRecord, Origin, encoder
+from ripplekg.messages import LOG_FORMAT, Activation, Entry, Heartbeat, LogRecord, Origin, encoder
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.limits import encoded_in_parts
 from ripplekg.streams.topics import Topic
@@ -69,7 +69,18 @@ class Log:
         return [await self._send(record, value) for value in values]
 
     async def activate(self, activation: Activation) -> int:
-        record = LogRecord(activation=activation, received=now())
+        return await self.decide(None, activation)
+
+    async def decide(
+        self,
+        heartbeat: Heartbeat | None,
+        activation: Activation | None = None,
+        replaces: int | None = None,
+    ) -> int:
+        """Append a heartbeat, an activation or both. `replaces` is as in `LogRecord`."""
+        record = LogRecord(
+            heartbeat=heartbeat, activation=activation, replaces=replaces, received=now()
+        )
         return (await self._send(record, encoder.encode(record))).end
 
     async def retract(self, event_ids: list[str]) -> int:

@@ -9,7 +9,8 @@ from ripplekg.inference.processor import Processor
 from ripplekg.messages import LogRecord, encoder
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
-from ripplekg.storage.store import TABLES, Store
+from ripplekg.storage.store import Store
+from ripplekg.storage.tables import TABLES
 from ripplekg.streams.changes import ChangeFeed
 
 

@@ -4,7 +4,8 @@ import asyncio
 import json
 import threading
 
-from ripplekg.storage.store import TABLES, Store
+from ripplekg.storage.store import Store
+from ripplekg.storage.tables import TABLES
 from tests.streams.harness import confirming, event, random_events, until
 
 
@@ -90,7 +91,7 @@ def test_a_new_replica_starts_from_the_snapshot_and_ends_like_one_that_read_it_a
     manifest = json.loads((folder / "manifest.json").read_text())
     for role, change, words in [
         ("foreign", {"position": ["another", 1, 100]}, "not taken from this cluster's"),
-        ("newer", {"format": 2}, "has format 2"),
+        ("newer", {"format": 99}, "has format 99"),
         ("changed", {"xxh3": {}}, "does not match its checksum"),
     ]:
         (folder / "manifest.json").write_text(json.dumps(manifest | change))
