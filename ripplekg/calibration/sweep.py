@@ -8,23 +8,25 @@ import numpy as np
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels, copies_for
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.storage.arrays import Array
 
 EVENTS_AT_ONCE = 4096
+SUMS = 4  # the columns of `gains_of`
 
 
 class Sweep(NamedTuple):
     """Sums over events. Each array has one axis a hop, along the grid."""
 
     loss: Array  # the shares of true updates that were missed
-    hits: Array
+    hits: Array  # updates that were right
     false: Array
     cascades: int  # events with a true update
     true: int  # true updates
+    beyond: Array | float = 0  # hits that lie outside their event's true cascade
 
     @property
     def mistakes(self) -> Array:
-        return np.asarray(self.false + self.true - self.hits)
+        return np.asarray(self.false + self.true - (self.hits - self.beyond))
 
 
 @singledispatch
@@ -34,7 +36,7 @@ def sweep(engine: Engine, labels: Labels, grid: Array) -> Sweep:
     `labels` must all be complete, and `grid` must rise. This follows `Engine.cascade`, so an engine
     that replaces that method registers a sweep of its own.
     """
-    totals = np.zeros((*[len(grid)] * engine.hops, 3))
+    totals = np.zeros((*[len(grid)] * engine.hops, SUMS))
     count = len(labels.complete)
     for start in range(0, count, EVENTS_AT_ONCE):
         part = labels.take(np.arange(start, min(start + EVENTS_AT_ONCE, count)))
@@ -48,15 +50,17 @@ def true_rows(found: Array, labels: Labels) -> Array:
 
 
 def gains_of(found: Array, labels: Labels) -> Array:
-    """[changes, 3]: what keeping each adds to recall, to the hits and to the false updates."""
-    hit = true_rows(found, labels) != NONE
-    return np.stack([hit / np.maximum(labels.sizes[found["event"]], 1), hit, ~hit], axis=1)
+    """What keeping each change adds to recall, the hits, the false updates and those beyond."""
+    true, right = labels.judge(found)
+    shares = true / np.maximum(labels.sizes[found["event"]], 1)
+    return np.stack([shares, right, ~right, right & ~true], axis=1)
 
 
 def summed(totals: Array, labels: Labels) -> Sweep:
-    found, hits, false = np.moveaxis(totals, -1, 0)
-    cascades = int(np.count_nonzero(labels.sizes))
-    return Sweep(np.maximum(cascades - found, 0), hits, false, cascades, int(labels.sizes.sum()))
+    """Make a sweep of the gains that were added up at each point of the grid."""
+    found, hits, false, beyond = np.moveaxis(totals, -1, 0)
+    cascades, true = int(np.count_nonzero(labels.sizes)), int(labels.sizes.sum())
+    return Sweep(np.maximum(cascades - found, 0), hits, false, cascades, true, beyond)
 
 
 def _add_to(totals: Array, engine: Engine, labels: Labels, grid: Array) -> None:
@@ -96,9 +100,9 @@ def spread_over_boxes(totals: Array, boxes: Array, reach: Array, gains: Array) -
     size, hops_before = len(totals), boxes.shape[1]
     codes = boxes.reshape(len(boxes), -1) @ (size + 1) ** np.arange(2 * hops_before)
     _, firsts, which = np.unique(codes, return_index=True, return_inverse=True)
-    by_reach = np.zeros((len(firsts), size + 1, 3))
+    by_reach = np.zeros((len(firsts), size + 1, SUMS))
     np.add.at(by_reach, (which, reach), gains)
     by_threshold = np.cumsum(by_reach[:, ::-1], axis=1)[:, ::-1][:, 1:]
     later_axes = [1] * (totals.ndim - 2 - hops_before)
     for box, gain in zip(boxes[firsts], by_threshold, strict=True):
-        totals[tuple(slice(*span) for span in box)] += gain.reshape(size, *later_axes, 3)
+        totals[tuple(slice(*span) for span in box)] += gain.reshape(size, *later_axes, SUMS)

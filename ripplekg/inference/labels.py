@@ -1,18 +1,19 @@
-"""Labels: the true cascades of events, from a rule pack or from feedback."""
+"""Labels: the true cascades of events, from a rule pack, from feedback or from history."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.inference.changes import CHANGE, changes_of
+from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.engine import Engine
+from ripplekg.inference.history import History
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.proposer import UNLIMITED
 from ripplekg.inference.rules import RulePack
 from ripplekg.inference.scene import Batch
 from ripplekg.messages import Change, Feedback
-from ripplekg.storage.arrays import Array
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import OP_CODES, Graph
 
 UNKNOWN_HOP = 0
@@ -25,39 +26,88 @@ _MANY_EVENTS, _FIRST_LIMIT, _FEW_EVENTS = 8192, 64, 32
 
 
 class Labels(NamedTuple):
-    """`changes` are sorted by event. Their score is 1 if they are true, and 0 if denied."""
+    """`changes` are sorted by event. Their score is 1 if they are true, and 0 if denied.
+
+    What `history` says is not among them, and they go before it.
+    """
 
     batch: Batch
     changes: Array
-    complete: Array  # by event: whether all that is not listed is false
+    complete: Array  # by event: whether all that is not known to be right is false
     # By event: its cascade is too large to list. It counts as one update that is always missed.
     cut: Array
+    history: History | None = None
 
     @property
     def true(self) -> Array:
-        """A copy of the changes that are confirmed, without those that are denied."""
+        """A copy of the listed changes that are confirmed. For those of history, see `listed`."""
         return np.asarray(self.changes[self.changes["score"] > 0])
 
     @property
     def sizes(self) -> Array:
         """The number of true updates of each event."""
-        true = self.changes["event"][self.changes["score"] > 0]
-        return np.asarray(np.bincount(true, minlength=len(self.complete)) + self.cut)
+        gains, sizes = (self.changes["score"] > 0).astype(np.int64), self.cut.astype(np.int64)
+        if self.history:
+            gains -= self.history.judge(self.changes)[0]
+            sizes += self.history.spans["size"]
+        np.add.at(sizes, self.changes["event"], gains)
+        return sizes
+
+    @property
+    def units(self) -> Array:
+        """By event, a number that is equal for events that are not independent of each other."""
+        return np.asarray(self._history_or_blank().spans["unit"])
+
+    @property
+    def from_history(self) -> Array:
+        """By event: whether history labels it."""
+        return self._history_or_blank().known
+
+    def judge(self, changes: Array) -> tuple[Array, Array]:
+        """Which changes are true, and so count for recall, and which are right, for precision.
+
+        The two differ only where history labels: a change may come later, but far from the event.
+        """
+        rows = locate(ChangeSet.of(self.changes, len(self.complete)), changes)
+        true, right = (
+            self.history.judge(changes) if self.history else np.zeros((2, len(rows)), bool)
+        )
+        listed = rows != NONE
+        true[listed] = right[listed] = self.changes["score"][rows[listed]] > 0
+        return true, right
+
+    def listed(self, most: int) -> "Labels":
+        """As plain labels, with the first `most` changes of each cascade that history gives.
+
+        An event that has more is no longer complete.
+        """
+        if not self.history:
+            return self
+        later = self.history.listed(most)
+        unsaid = locate(ChangeSet.of(self.changes, len(self.complete)), later) == NONE
+        changes = np.concatenate([self.changes, later[unsaid]])
+        whole = np.bincount(later["event"], minlength=len(self.cut)) == self.history.spans["size"]
+        changes = changes[np.argsort(changes["event"], kind="stable")]
+        return Labels(self.batch, changes, self.complete & whole, self.cut)
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
         starts = np.cumsum([0, *(len(part.complete) for part in parts[:-1])])
         batch = Batch(*map(np.concatenate, zip(*(part.batch for part in parts), strict=True)))
         batch.events["event"] = np.arange(len(batch.seqs))
-        changes, complete, cut = map(np.concatenate, zip(*(p[1:] for p in parts), strict=True))
+        changes, complete, cut = map(np.concatenate, zip(*(p[1:4] for p in parts), strict=True))
         changes["event"] += np.repeat(starts, [len(part.changes) for part in parts])
-        return cls(batch, changes, complete, cut)
+        history = None
+        if any(part.history for part in parts):
+            history = History.joined([part._history_or_blank() for part in parts])
+        return cls(batch, changes, complete, cut, history)
 
     def take(self, places: Array) -> "Labels":
         """The labels of some events, given as places or as a mask."""
         chosen = np.arange(len(self.complete))[places]
-        changes = copies_for(chosen, self.changes)
-        return Labels(self.batch.take(chosen), changes, self.complete[chosen], self.cut[chosen])
+        batch, changes = self.batch.take(chosen), copies_for(chosen, self.changes)
+        history = self.history.take(chosen) if self.history else None
+        return Labels(batch, changes, self.complete[chosen], self.cut[chosen], history)
 
     def latest_cascades(self, count: int) -> "Labels":
         """The labels from the `count`-th last true cascade on."""
@@ -66,14 +116,21 @@ class Labels(NamedTuple):
         return self.take(np.arange(first, len(self.complete)))
 
     def overruled(self, places: Array, other: "Labels") -> "Labels":
-        """With the labels of the events at `places` replaced by those of `other`."""
+        """With the labels of the events at `places` replaced by those that `other` lists.
+
+        Where `other` is not complete, history still judges the changes that it does not list.
+        """
         theirs = other.changes.copy()
         theirs["event"] = places[theirs["event"]]
         changes = np.concatenate([self.changes[~np.isin(self.changes["event"], places)], theirs])
         complete, cut = self.complete.copy(), self.cut.copy()
-        complete[places], cut[places] = other.complete, other.cut
+        complete[places], cut[places] = other.complete | self.from_history[places], other.cut
         changes = changes[np.argsort(changes["event"], kind="stable")]
-        return Labels(self.batch, changes, complete, cut)
+        history = self.history.without(places[other.complete]) if self.history else None
+        return Labels(self.batch, changes, complete, cut, history)
+
+    def _history_or_blank(self) -> History:
+        return self.history or History.unknown(self.batch.seqs)
 
 
 def copies_for(events: Array, rows: Array) -> Array:
@@ -112,6 +169,18 @@ def label_by_rules(
     changes = np.concatenate(parts)
     changes = changes[np.argsort(changes["event"], kind="stable")]
     return Labels(batch, changes, np.ones(len(cut), bool), cut)
+
+
+def label_by_history(
+    graph: Graph, batch: Batch, follow: int | None = None, stop: int | None = None
+) -> Labels:
+    """Labels from what came later in each event's transaction, before the history row `stop`.
+
+    For an event without one, that is what came within `follow`. Without that too, or if it was
+    retracted, the event has no label and is not complete.
+    """
+    history = History.of(graph, batch.seqs, follow, stop)
+    return Labels(batch, np.empty(0, CHANGE), history.known, np.zeros_like(history.known), history)
 
 
 def label_by_feedback(graph: Graph, batch: Batch, feedback: Sequence[Feedback]) -> Labels:

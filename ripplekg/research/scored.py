@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from ripplekg.calibration.sweep import EVENTS_AT_ONCE, Sweep, gains_of, spread_over_boxes, summed
+from ripplekg.calibration.sweep import (
+    EVENTS_AT_ONCE,
+    SUMS,
+    Sweep,
+    gains_of,
+    spread_over_boxes,
+    summed,
+)
 from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
@@ -11,7 +18,7 @@ from ripplekg.storage.arrays import Array
 
 def sweep_apart(found: Array, labels: Labels, grid: Array, hops: int) -> Sweep:
     """The sweep of `all_candidates`, if no hop depends on what the earlier ones keep."""
-    totals = np.zeros((*[len(grid)] * hops, 3))
+    totals = np.zeros((*[len(grid)] * hops, SUMS))
     for hop in np.unique(found["hop"]).tolist():
         own = found[found["hop"] == hop]
         everywhere = np.broadcast_to([0, len(grid)], (len(own), hop - 1, 2))

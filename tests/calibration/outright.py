@@ -19,4 +19,4 @@ def sweep_outright(engine: Engine, labels: Labels, grid: Array) -> Sweep:
         published = {change for hop in hops for change in hop.candidates[_IDENTITY].tolist()}
         loss[point] = sum(1 / sizes[event] for event, *_ in true - published)
         hits[point], false[point] = len(published & true), len(published - true)
-    return Sweep(loss, hits, false, int(np.count_nonzero(sizes)), len(true))
+    return Sweep(loss, hits, false, int(np.count_nonzero(sizes)), len(true), 0 * hits)
