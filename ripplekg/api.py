@@ -145,6 +145,7 @@ class Sandbox:
         for number, event in enumerate(record.events):
             event.id = event.id or f"sandbox:{replica.offset}:{number}"
             digest, known = digest_of(event), replica.receipts.get(event.id)
+            known = None if event.id in replica.retracted else known
             if digests.setdefault(event.id, known.digest if known else digest) != digest:
                 raise RippleError(f"the id {event.id!r} was first used for another event")
         replica.apply(record)

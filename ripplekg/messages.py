@@ -257,6 +257,9 @@ class LogRecord(Struct, kw_only=True):
     # Each with the number of this record's events that precede it.
     feedback: list[tuple[int, Feedback]] = []
     origins: list[Origin] = []  # one for each feedback, if they came from an input topic
+    # For each run of events from one input record: where it ends in `events`, and its last origin.
+    event_origins: list[tuple[int, Origin]] = []
+    rebuilt: bool = False  # it comes from a store, so its origins are places in an earlier input
 
     @classmethod
     def of(cls, entries: Iterable[Entry], **fields: Any) -> Self:

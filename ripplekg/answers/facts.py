@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
 from ripplekg.answers.reading import Database
 from ripplekg.messages import Activation, Cause
+from ripplekg.storage.tables import FORMAT_1_SEQ, FORMAT_1_TIME
 from ripplekg.times import FOREVER, format_time
 
 Triple = tuple[str, str, str]
@@ -50,8 +52,13 @@ LEFT JOIN events USING (seq) LEFT JOIN feedback USING (seq) LEFT JOIN retraction
 ORDER BY subject, relation, object, made.time, position
 """
 
-# As on the changes topic, an event dated ahead of its arrival moves the clock only that far.
-_CLOCK = "SELECT max(least(time, nullif(received, 0))) FROM events WHERE seq <= ?"
+# As on the changes topic, the clock of format 1 holds until the graph has a change of format 2.
+_IS_FORMAT_1 = f"""
+SELECT coalesce(max(seq), 0) <= (
+    SELECT coalesce(max(value), 0) FROM marks WHERE name = '{FORMAT_1_SEQ}')
+FROM assertions WHERE seq <= ?
+"""
+_FORMAT_1_CLOCK = f"SELECT max({FORMAT_1_TIME}) FROM events WHERE seq <= ?"
 
 _NEAREST = """
 SELECT name FROM (SELECT DISTINCT unnest([{}]) AS name FROM assertions)
@@ -118,13 +125,14 @@ def history(db: Database, selection: Selection) -> Iterator[Assertion]:
     return (Assertion(**row) for row in _rows(table))
 
 
-def states_of(db: Database, facts: Collection[Triple]) -> dict[Triple, State]:
-    """The present state of those of these facts that have been asserted."""
+def states_of(db: Database, facts: Collection[Triple], clock: int) -> dict[Triple, State]:
+    """The state, by this clock, of those of these facts that have been asserted."""
     if not facts:
         return {}
     db.register("wanted", pa.table([*zip(*facts, strict=True)], ["subject", "relation", "object"]))
     selected = "FROM assertions SEMI JOIN wanted USING (subject, relation, object)"
-    rows = db.execute(f"WITH selected AS ({selected}) {_STATES}", _lifetimes(db, EVERYTHING))
+    lifetimes = _lifetimes(db, Selection(time=clock))
+    rows = db.execute(f"WITH selected AS ({selected}) {_STATES}", lifetimes)
     return {(s, r, o): State(live, time) for s, r, o, time, _, live in rows.fetchall()}
 
 
@@ -150,13 +158,21 @@ def _lifetimes(db: Database, selection: Selection) -> dict[str, Any]:
     spans = msgspec.json.decode(active[0][0], type=Activation).lifetimes if active else {}
     now = selection.time
     if now == FOREVER:
-        [(now,)] = db.execute(_CLOCK, [selection.seq]).fetchall()
+        now = _clock_at(db, selection.seq) if spans else -FOREVER
     return {
         "relations": list(spans),
         "spans": list(spans.values()),
         "other_span": spans.get("*", FOREVER),
         "now": now,
     }
+
+
+def _clock_at(db: Database, seq: int) -> int:
+    if db.execute(_IS_FORMAT_1, [seq]).fetchall() == [(True,)]:
+        return int(db.execute(_FORMAT_1_CLOCK, [seq]).fetchall()[0][0] or 0)
+    from ripplekg.storage.clock import Clock  # late, since Numba is slow to load
+
+    return int(Clock.restored(db).at(np.array([seq]))[0])
 
 
 def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:

@@ -22,7 +22,15 @@ _NEAR = "SELECT id FROM events WHERE starts_with(id, ?) OR contains(meta, ?) LIM
 _BLOCK_WITH = "FROM update_sets WHERE $1 BETWEEN first_seq AND last_seq AND list_contains(seqs, $1)"
 
 _RETRACTED = """
-SELECT events.seq FROM events JOIN retractions ON id = event_id WHERE retractions.seq <= $1
+SELECT events.seq FROM events JOIN retractions ON id = event_id
+WHERE retractions.seq BETWEEN events.seq AND $1
+"""
+
+# An id that came back after a retraction stands for its last event.
+_EVENT = "SELECT seq, backfill FROM events WHERE id = ? ORDER BY seq DESC LIMIT 1"
+_LAST_FEEDBACK = """
+SELECT body FROM feedback
+WHERE seq = (SELECT max(seq) FROM feedback WHERE event_id = ? AND seq > ? AND NOT automatic)
 """
 
 
@@ -55,7 +63,7 @@ def verdicts_on(proposed: Iterable[Update], feedback: Feedback | None) -> dict[K
 
 
 def published_set(db: Database, event_id: str) -> UpdateSet:
-    event = db.execute("SELECT seq, backfill FROM events WHERE id = ?", [event_id]).fetchall()
+    event = db.execute(_EVENT, [event_id]).fetchall()
     if not event:
         publishers = f'"event_id":{encoder.encode(event_id).decode()}'
         near = [repr(one) for (one,) in db.execute(_NEAR, [event_id, publishers]).fetchall()]
@@ -74,13 +82,13 @@ def published_set(db: Database, event_id: str) -> UpdateSet:
 
 
 def explanation_of(db: Database, event_id: str) -> Explanation:
-    said = db.execute(
-        "SELECT body FROM feedback WHERE event_id = ? AND NOT automatic ORDER BY seq DESC LIMIT 1",
-        [event_id],
-    ).fetchall()
-    retracted = bool(db.execute("FROM retractions WHERE event_id = ?", [event_id]).fetchall())
+    published = published_set(db, event_id)
+    since = [event_id, published.seq]
+    said = db.execute(_LAST_FEEDBACK, since).fetchall()
+    undone = db.execute("FROM retractions WHERE event_id = ? AND seq > ?", since).fetchall()
+    retracted = bool(undone)
     feedback = msgspec.json.decode(said[0][0], type=Feedback) if said and not retracted else None
-    return Explanation(published_set(db, event_id), feedback, retracted)
+    return Explanation(published, feedback, retracted)
 
 
 def published_sets(db: Database, until_seq: int, empty_too: bool) -> Iterator[UpdateSet]:

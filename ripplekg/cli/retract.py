@@ -32,7 +32,7 @@ def retract(
     """Withdraw the events in SOURCE from the graph, the labels and later training.
 
     Read SOURCE with the flags that it was produced with, so that its events get the same ids.
-    Those ids stay used.
+    An event that is produced again afterwards comes back.
     """
     import asyncio
 
@@ -41,7 +41,7 @@ def retract(
     from ripplekg.streams.cluster import Cluster
 
     def confirm(count: int) -> bool:
-        return yes or click.confirm(f"Retract {count:,} events for good?", abort=True)
+        return yes or click.confirm(f"Retract {count:,} events?", abort=True)
 
     cluster = Cluster(settings)
     start, end = -FOREVER if since is None else since, FOREVER if until is None else until

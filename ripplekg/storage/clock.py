@@ -254,6 +254,7 @@ def _advance(states: Array, readings: Array, count: int, inputs: Array) -> None:
 def _clocks_at(readings: Array, seqs: Array) -> Array:
     clocks = np.full(len(seqs), -FOREVER)
     for place, seq in enumerate(seqs):
-        if count := _count_until(readings, len(readings), seq):
+        count = _count_until(readings, len(readings), seq)
+        if count:
             clocks[place] = readings[count - 1]["clock"]
     return clocks

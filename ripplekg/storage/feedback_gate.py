@@ -4,25 +4,29 @@ Both depend on the log alone. Their state is in the store's marks, and so is com
 """
 
 from collections import OrderedDict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from ripplekg.messages import Feedback, Origin
+from ripplekg.messages import Feedback, Origin, Rejection, encoder
+from ripplekg.storage.store import Store
 
 # A part of the log's format: replicas with different values would come to different graphs.
 MAX_WAITING_BYTES = 256_000_000
 _BYTES_TO_HOLD_ONE = 300
 
+FIRST_WAITING = "first waiting feedback"  # a mark: the rows of `early_feedback` before it are gone
 
-def is_replay(origin: Origin, marks: dict[str, int]) -> bool:
+
+def is_replay(origin: Origin, marks: dict[str, int], kind: str = "input") -> bool:
     """Whether the log has passed this place in the input. If not, it has now.
 
     Workers append a partition's records in order, from an offset that is on the log, so whatever
     lies at or before the mark has been there before. A timestamp later than any so far shows a
     topic that was made anew, and whose offsets have started again.
     """
-    names = [f"input {origin.topic} {origin.partition} {part}" for part in Origin._fields[2:]]
+    names = [f"{kind} {origin.topic} {origin.partition} {part}" for part in Origin._fields[2:]]
     offset, place, time = (marks.get(name, -1) for name in names)
     if (origin.offset, origin.place) <= (offset, place) and origin.time <= time:
         return True
@@ -30,12 +34,18 @@ def is_replay(origin: Origin, marks: dict[str, int]) -> bool:
     return False
 
 
+class _Held(NamedTuple):
+    arrival: int
+    body: bytes
+    origin: bytes | None  # in JSON
+
+
 class WaitingFeedback:
     """Feedback whose event has yet to come. When there is no more room, the oldest is dropped."""
 
-    def __init__(self, marks: dict[str, int]) -> None:
-        self._marks = marks
-        self._held: OrderedDict[str, tuple[int, bytes]] = OrderedDict()
+    def __init__(self, marks: dict[str, int], store: Store | None) -> None:
+        self._marks, self._store = marks, store
+        self._held: OrderedDict[str, _Held] = OrderedDict()
         self._bytes = 0
         self._arrivals = 0
 
@@ -46,36 +56,69 @@ class WaitingFeedback:
     def dropped(self) -> int:
         return self._marks.get("dropped feedback", 0)
 
-    def hold(self, event_id: str, body: bytes) -> None:
-        self._put(event_id, body)
+    def hold(self, feedback: Feedback, origin: Origin | None, received: int, seq: int) -> None:
+        """`seq` is the last that has been given."""
+        body, place = encoder.encode(feedback), encoder.encode(origin) if origin else None
+        self._put(feedback.event_id, body, place)
+        if self._store:
+            self._store.add("early_feedback", [(feedback.event_id, received, body, seq, place)])
         while self._bytes > MAX_WAITING_BYTES:
-            oldest, (arrival, _) = next(iter(self._held.items()))
-            self._pop(oldest)
-            self._marks["first waiting feedback"] = arrival + 1
+            event_id, oldest = next(iter(self._held.items()))
+            self._pop(event_id)
+            self._marks[FIRST_WAITING] = oldest.arrival + 1
             self._marks["dropped feedback"] = self.dropped + 1
+            if self._store:
+                self._store.add("dropped_feedback", [(place, oldest.origin, oldest.body)])
 
     def take(self, event_id: str) -> Feedback | None:
         body = self._pop(event_id)
         return msgspec.json.decode(body, type=Feedback) if body else None
 
-    def restore(self, arrivals: Iterable[tuple[str, str]], come: Container[str]) -> None:
-        """From all that was ever held, in order, and the ids of the events that have come."""
-        first = self._marks.get("first waiting feedback", 0)
-        for event_id, body in arrivals:
-            if self._arrivals >= first and event_id not in come:
-                self._put(event_id, body.encode())
+    def displaced_by(self, origins: Sequence[Origin]) -> list[Rejection]:
+        """The feedback that was dropped to make room for the feedback from these places.
+
+        So it is the business of the one worker that reads those places, as often as it reads them.
+        """
+        if not (self.dropped and self._store):
+            return []
+        rows = self._store.rows_with("dropped_feedback", set(map(encoder.encode, origins)))
+        return [_rejection(origin, body) for _, origin, body in rows]
+
+    def restore(
+        self, arrivals: Iterable[tuple[str, str, int, str | None]], seqs: Mapping[str, int]
+    ) -> None:
+        """From all that was ever held, in order, and the seqs of those events that have come."""
+        first = self._marks.get(FIRST_WAITING, 0)
+        for event_id, body, after_seq, origin in arrivals:
+            if self._arrivals >= first and seqs.get(event_id, 0) <= after_seq:
+                self._put(event_id, body.encode(), origin.encode() if origin else None)
             else:
                 self._arrivals += 1
 
-    def _put(self, event_id: str, body: bytes) -> None:
+    def _put(self, event_id: str, body: bytes, origin: bytes | None) -> None:
         self._pop(event_id)
-        self._held[event_id] = self._arrivals, body
+        self._held[event_id] = _Held(self._arrivals, body, origin)
         self._bytes += _BYTES_TO_HOLD_ONE + len(body)
         self._arrivals += 1
 
     def _pop(self, event_id: str) -> bytes | None:
         if event_id not in self._held:
             return None
-        _, body = self._held.pop(event_id)
+        body = self._held.pop(event_id).body
         self._bytes -= _BYTES_TO_HOLD_ONE + len(body)
         return body
+
+
+def _rejection(origin: bytes | None, body: bytes) -> Rejection:
+    """A store of format 1 does not say where its waiting feedback came from."""
+    place = msgspec.json.decode(origin, type=Origin) if origin else Origin("", -1, -1, 0, 0)
+    return Rejection(
+        reason="event_id: its event has not come, and newer feedback needed the room to wait",
+        field="event_id",
+        value=msgspec.json.decode(body, type=Feedback).event_id[:200],
+        topic=place.topic,
+        partition=place.partition,
+        offset=place.offset,
+        index=place.place,
+        original=body,
+    )

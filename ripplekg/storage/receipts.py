@@ -1,5 +1,6 @@
 """What the first occurrence of each event's id fixed. Old ones are seldom read, and lie on disk."""
 
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,18 +24,22 @@ class Receipt(NamedTuple):
 
 
 class Receipts(Mapping[str, Receipt]):
-    """By id, in the order of the log. An event's place is its number in that order, from 0."""
+    """By id, in the order of the log. An id's place is its number by first occurrence, from 0.
+
+    An event that comes back after a retraction keeps its place, and gets a new receipt.
+    """
 
     def __init__(self, graph: Graph, store: Path | None) -> None:
         self._graph = graph
         self._ids, self._entries = Ledger(store), Growing(_ENTRY, store)
         self._count = 0
+        self._returned = array("q")  # the places of events that came back
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.ids(np.arange(self._count)))
+        return iter(self.ids(self.latest(self._count)))
 
     def __getitem__(self, event_id: str) -> Receipt:
         places = self.places([event_id])
@@ -49,7 +54,12 @@ class Receipts(Mapping[str, Receipt]):
         return np.where(places < self._count, places, NONE)
 
     def latest(self, count: int) -> Array:
-        return np.arange(max(self._count - count, 0), self._count)
+        """The places of the last so many events, in the order of the log."""
+        places = np.arange(max(self._count - count, 0), self._count)
+        if self._returned and count:
+            places = np.union1d(places, self._returned)
+            places = places[np.argsort(self._entries.array["row"][places])[-count:]]
+        return places
 
     def ids(self, places: Array) -> list[str]:
         return self._ids.strings(places)
@@ -66,15 +76,20 @@ class Receipts(Mapping[str, Receipt]):
     def backfilled(self, places: Array) -> Array:
         return self._entries.array["backfill"][places]
 
-    def admit(self, ids: Strings) -> Array:
-        """Which of these ids come for the first time. They count once they are `settle`d."""
-        highest = np.maximum.accumulate(np.append(self._count - 1, self._ids.enter(ids)))
-        return highest[1:] > highest[:-1]
+    def admit(self, ids: Strings) -> tuple[Array, Array]:
+        """These ids' places, and which come for the first time. They count once `settle`d."""
+        places = self._ids.enter(ids)
+        highest = np.maximum.accumulate(np.append(self._count - 1, places))
+        return places, highest[1:] > highest[:-1]
 
-    def settle(self, rows: Array, digests: Array, backfill: Array | bool) -> None:
-        """For the ids that have been admitted, once their events are in the graph."""
-        entries = self._entries.with_room(len(self._ids))[self._count : len(self._ids)]
-        entries["row"], entries["digest"], entries["backfill"] = rows, digests, backfill
+    def settle(self, places: Array, rows: Array, digests: Array, backfill: Array | bool) -> None:
+        """For ids that have been admitted, once their events are in the graph."""
+        if len(places) > len(self._ids) - self._count:
+            highest = np.maximum.accumulate(np.append(self._count - 1, places))
+            self._returned.extend(places[highest[1:] == highest[:-1]].tolist())
+        entries = self._entries.with_room(len(self._ids))
+        for name, column in (("row", rows), ("digest", digests), ("backfill", backfill)):
+            entries[name][places] = column
         self._count = len(self._ids)
 
     def _in_history(self, column: str, places: Array) -> Array:

@@ -1,17 +1,17 @@
 """A replica: what one process knows from applying the log, in memory and in its store."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import KeysView, Sequence
 from itertools import compress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, encoder
+from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, Origin, encoder
 from ripplekg.storage.activations import Activations
 from ripplekg.storage.arrays import NONE, Array, with_room
 from ripplekg.storage.clock import Clock
@@ -20,8 +20,27 @@ from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
 from ripplekg.storage.index import WITHDRAW
 from ripplekg.storage.packed import Strings, as_arrow
 from ripplekg.storage.receipts import Receipts
+from ripplekg.storage.retractions import Retractions
+from ripplekg.storage.standing import Asserted, StandingFeedback
 from ripplekg.storage.store import LogPosition, Store
+from ripplekg.storage.tables import FORMAT_1_RECEIVED, FORMAT_1_SEQ
 from ripplekg.times import parse_time
+
+# Whether feedback was on history, for the ids that may have stood for several events.
+_ON_EARLIER_EVENTS = """
+SELECT said.seq, backfill
+FROM (SELECT seq, event_id FROM feedback SEMI JOIN retractions USING (event_id)) AS said
+ASOF JOIN (SELECT id, seq, backfill FROM events SEMI JOIN retractions ON id = event_id) AS own
+ON id = event_id AND said.seq > own.seq
+"""
+
+
+class _Subject(NamedTuple):
+    """What feedback needs to know of its event."""
+
+    seq: int
+    time: int
+    backfill: bool
 
 
 def digests_of(events: Sequence[Event]) -> Array:
@@ -50,15 +69,14 @@ class Replica:
         self.receipts = Receipts(self.graph, store.path if store else None)
         self._clock = Clock(store.path if store else None)
         self._transaction_received = np.zeros(16, np.int64)
-        self.feedback: dict[str, tuple[int, Feedback]] = {}
-        self.applied_sure: dict[str, tuple[int, Feedback]] = {}
+        self._standing = StandingFeedback()
+        self.feedback, self.applied_sure = self._standing.said, self._standing.applied_sure
         self.label_seqs = array("q")  # of all complete feedback on events that are no backfill
-        self.retracted: set[str] = set()
         self.activations = Activations(store)
         self._marks = store.marks if store else {}
-        self.waiting = WaitingFeedback(self._marks)
+        self._retractions = Retractions(self._marks)
+        self.waiting = WaitingFeedback(self._marks, store)
         self._assertions: list[tuple[Any, ...]] = []  # of feedback and retractions
-        self._labels: list[tuple[int, str]] = []  # each one's seq and event, yet to be counted
         self.log_id, self.offset, self.seq = store.position() if store else LogPosition()
         if store:
             self._restore(store)
@@ -72,6 +90,10 @@ class Replica:
     @property
     def active(self) -> Activation | None:
         return self.activations.active
+
+    @property
+    def retracted(self) -> KeysView[str]:
+        return self._retractions.keys()
 
     @property
     def clock(self) -> int:
@@ -93,24 +115,30 @@ class Replica:
 
     def apply(self, record: LogRecord, offset: int | None = None) -> None:
         """Apply the log's next record. Its events must have been validated, and have ids."""
+        is_old = record.format == 1 and self.seq == self._marks.get(FORMAT_1_SEQ, 0)
         self.seq += self.activations.apply(record, self.seq + 1)
         for event_id in record.retracted:
             if event_id in self.receipts and event_id not in self.retracted:
-                self._retract(event_id)
-        come = self._times_of([feedback.event_id for _, feedback in record.feedback])
+                self._retract(event_id, record)
+        come = self._of_events([feedback.event_id for _, feedback in record.feedback])
         events, ids = record.events, _column([event.id for event in record.events])
-        is_new = self.receipts.admit(ids)
+        places, is_new = self.receipts.admit(ids)
+        if returning := self._retractions.returning(record):
+            is_new[list(returning.values())] = True
         if not is_new.all():
-            events = list(compress(events, is_new))
+            events, places = list(compress(events, is_new)), places[is_new]
             ids = [event.id for event in events]
-        if record.feedback or self.waiting:
+        if record.feedback or self.waiting or returning:
             seqs = self._take_turns(record, is_new, come)
         else:
             seqs = np.arange(self.seq + 1, self.seq + 1 + len(events))
             self.seq += len(events)
         if events or self._assertions:
-            self._extend(events, ids, seqs, record)
-        self._count_labels()
+            self._extend(events, ids, places, seqs, record)
+        if is_old:
+            self._marks[FORMAT_1_SEQ] = self.seq
+            if events and record.received > self._marks.get(FORMAT_1_RECEIVED, 0):
+                self._marks[FORMAT_1_RECEIVED] = record.received
         self.offset = (self.offset if offset is None else offset) + 1
 
     @property
@@ -122,43 +150,50 @@ class Replica:
         if self.store:
             self.store.commit(self.position)
 
-    def _count_labels(self) -> None:
-        if self._labels:
-            seqs, event_ids = zip(*self._labels, strict=True)
-            is_live = ~self.receipts.backfilled(self.receipts.places(event_ids))
-            self.label_seqs.extend(compress(seqs, is_live))
-            self._labels = []
-
-    def _times_of(self, event_ids: list[str]) -> dict[str, int]:
+    def _of_events(self, event_ids: list[str]) -> dict[str, _Subject]:
         """Of those events that have come."""
         if not event_ids:
             return {}
-        places = self.receipts.places(event_ids)
-        times = self.receipts.times(places[places != NONE]).tolist()
-        return dict(zip(compress(event_ids, places != NONE), times, strict=True))
+        receipts = self.receipts
+        places = receipts.places(event_ids)
+        columns = receipts.seqs, receipts.times, receipts.backfilled
+        found = map(_Subject, *(column(places[places != NONE]).tolist() for column in columns))
+        return dict(zip(compress(event_ids, places != NONE), found, strict=True))
 
-    def _take_turns(self, record: LogRecord, is_new: Array, come: dict[str, int]) -> Array:
+    def _take_turns(self, record: LogRecord, is_new: Array, come: dict[str, _Subject]) -> Array:
         """Apply the feedback between a record's events. Returns the seqs of the new events."""
         seqs, origins, news = [], iter(record.origins), iter(is_new.tolist())
         for entry in record.entries():
             if isinstance(entry, Feedback):
-                if (origin := next(origins, None)) and is_replay(origin, self._marks):
-                    continue
-                if entry.event_id in come:
-                    self._apply_feedback(entry, come[entry.event_id], record.automatic)
-                else:
-                    body = encoder.encode(entry)
-                    self.waiting.hold(entry.event_id, body)
-                    self._keep("early_feedback", [(entry.event_id, record.received, body, 0, None)])
+                self._route(entry, next(origins, None), come.get(entry.event_id), record)
             elif next(news):
                 self.seq += 1
                 seqs.append(self.seq)
-                come[entry.id] = parse_time(entry.time)
+                self._retractions.pop(entry.id, None)
+                come[entry.id] = own = _Subject(self.seq, parse_time(entry.time), record.backfill)
                 if early := self.waiting.take(entry.id):
-                    self._apply_feedback(early, come[entry.id], automatic=False)
+                    self._apply_feedback(early, own, False, record.format)
         return np.array(seqs, np.int64)
 
-    def _extend(self, events: list[Event], ids: Strings, seqs: Array, record: LogRecord) -> None:
+    def _route(
+        self, feedback: Feedback, origin: Origin | None, event: _Subject | None, record: LogRecord
+    ) -> None:
+        """Apply feedback, or hold it until its event comes or comes back, or ignore it."""
+        event_id = feedback.event_id
+        if origin and not record.rebuilt and is_replay(origin, self._marks):
+            return
+        if event_id in self.retracted:
+            is_new = record.rebuilt or self._retractions.was_sent_later(event_id, origin)
+            if record.format == 1 or record.automatic or not is_new:
+                return
+        elif event:
+            self._apply_feedback(feedback, event, record.automatic, record.format)
+            return
+        self.waiting.hold(feedback, origin, record.received, self.seq)
+
+    def _extend(
+        self, events: list[Event], ids: Strings, places: Array, seqs: Array, record: LogRecord
+    ) -> None:
         """Put a record's new events, and the assertions between them, in the graph and store."""
         count, start = len(events), self.graph.row_count
         times = np.fromiter(map(parse_time, [event.time for event in events]), np.int64, count)
@@ -179,7 +214,7 @@ class Replica:
         self.graph.extend(Assertions(*columns))
         digests = digests_of(events)
         own = start + np.flatnonzero(columns[-1])
-        self.receipts.settle(own, digests, record.backfill)
+        self.receipts.settle(places, own, digests, record.backfill)
         self._clock.add_events(seqs, times, record.received, record.backfill)
         received = np.full(count, record.received)
         transactions = [event.transaction or None for event in events]
@@ -211,39 +246,34 @@ class Replica:
         self._transaction_received = with_room(self._transaction_received, count)
         self._transaction_received[numbers] = received[named]
 
-    def _apply_feedback(self, feedback: Feedback, time: int, automatic: bool) -> None:
-        event_id = feedback.event_id
-        if event_id in self.retracted:
+    def _apply_feedback(
+        self, feedback: Feedback, event: _Subject, automatic: bool, log_format: int
+    ) -> None:
+        if not self._standing.is_news(feedback, automatic):
             return
-        if automatic and (event_id in self.feedback or event_id in self.applied_sure):
-            return
-        replaced_seq, replaced = self.feedback.get(event_id, (0, None))
-        if feedback == replaced:
-            return
-        replaced_seq, replaced = self.applied_sure.pop(event_id, (replaced_seq, replaced))
         self.seq += 1
-        (self.applied_sure if automatic else self.feedback)[event_id] = (self.seq, feedback)
-        self._keep("feedback", [(self.seq, event_id, automatic, encoder.encode(feedback), 1)])
-        if feedback.complete and not automatic:
-            self._labels.append((self.seq, event_id))
-        for old in replaced.updates if replaced else ():
-            self._assert(WITHDRAW, old, time, replaced_seq)
-        for new in feedback.updates:
-            self._assert(OP_CODES[new.op], new, time)
+        body = encoder.encode(feedback)
+        self._keep("feedback", [(self.seq, feedback.event_id, automatic, body, log_format)])
+        if feedback.complete and not automatic and not event.backfill:
+            self.label_seqs.append(self.seq)
+        withdrawn, asserted = self._standing.take(feedback, self.seq, automatic, log_format)
+        self._withdraw(withdrawn, event.time)
+        for change in asserted:
+            self._assert(OP_CODES[change.op], change, event.time)
 
-    def _retract(self, event_id: str) -> None:
+    def _retract(self, event_id: str, record: LogRecord) -> None:
         self.seq += 1
-        self.retracted.add(event_id)
-        self._keep("retractions", [(self.seq, event_id, None)])
+        self._retractions.add(event_id, record)
+        self._keep("retractions", [(self.seq, event_id, self._retractions[event_id])])
         receipt, graph = self.receipts[event_id], self.graph
         self._clock.retract(self.seq, receipt.seq)
         [row] = graph.rows_of(np.array([receipt.seq]))
         fact = Change("add", *graph.names_of(graph.history["fact"][row]))
-        self._assert(WITHDRAW, fact, receipt.time, receipt.seq)
-        for kept in (self.feedback, self.applied_sure):
-            seq, feedback = kept.pop(event_id, (0, None))
-            for change in feedback.updates if feedback else ():
-                self._assert(WITHDRAW, change, receipt.time, seq)
+        self._withdraw([(fact, receipt.seq), *self._standing.forget(event_id)], receipt.time)
+
+    def _withdraw(self, assertions: Asserted, time: int) -> None:
+        for change, seq in assertions:
+            self._assert(WITHDRAW, change, time, seq)
 
     def _assert(self, op: int, fact: Change, time: int, withdraws: int = 0) -> None:
         triple = fact.subject, fact.relation, fact.object
@@ -266,28 +296,33 @@ class Replica:
         rows = np.flatnonzero(self.graph.history["event"])
         sql = "SELECT id, digest, backfill, transaction, received FROM events"
         for ids, digests, backfill, transactions, received in store.batches(sql):
-            self.receipts.admit(ids)
-            own = rows[len(self.receipts) :][: len(ids)]
-            self.receipts.settle(own, digests.to_numpy(), backfill.to_numpy(zero_copy_only=False))
+            own, rows = np.split(rows, [len(ids)])
+            places, _ = self.receipts.admit(ids)
+            self.receipts.settle(places, own, np.asarray(digests), np.asarray(backfill))
             if transactions.null_count < len(transactions):
-                self._join_transactions(own, transactions, received.to_numpy())
+                self._join_transactions(own, transactions, np.asarray(received))
         with store.cursor() as db:
             self._clock = Clock.restored(db, store.path)
 
     def _restore(self, store: Store) -> None:
         with store.scanning():
             self._restore_events(store)
-        for seq, event_id, automatic, body, _ in store.query("FROM feedback ORDER BY seq"):
-            self.applied_sure.pop(event_id, None)
-            kept = self.applied_sure if automatic else self.feedback
-            kept[event_id] = (seq, msgspec.json.decode(body, type=Feedback))
-            if kept[event_id][1].complete and not automatic:
-                self._labels.append((seq, event_id))
-        self._count_labels()
-        for (event_id,) in store.query("SELECT event_id FROM retractions"):
-            self.retracted.add(event_id)
-            self.feedback.pop(event_id, None)
-            self.applied_sure.pop(event_id, None)
-        for batch in store.batches("SELECT event_id, body FROM early_feedback"):
-            ids, bodies = (column.to_pylist() for column in batch)
-            self.waiting.restore(zip(ids, bodies, strict=True), self._times_of(ids))
+        for rows in store.rows("retractions"):
+            come = self._of_events([event_id for _, event_id, _ in rows])
+            self._retractions.update((id, at) for seq, id, at in rows if seq > come[id].seq)
+        was_backfill = dict(store.query(_ON_EARLIER_EVENTS))
+        for rows in store.rows("feedback"):
+            self._restore_feedback(rows, was_backfill)
+        for rows in store.rows("early_feedback"):
+            come = self._of_events([event_id for event_id, *_ in rows])
+            seqs = {event_id: event.seq for event_id, event in come.items()}
+            self.waiting.restore(map(itemgetter(0, 2, 3, 4), rows), seqs)
+
+    def _restore_feedback(self, rows: list[tuple[Any, ...]], was_backfill: dict[int, bool]) -> None:
+        come = self._of_events([event_id for _, event_id, *_ in rows])
+        for seq, event_id, automatic, body, log_format in rows:
+            feedback, event = msgspec.json.decode(body, type=Feedback), come[event_id]
+            if seq > event.seq and event_id not in self.retracted:
+                self._standing.take(feedback, seq, automatic, log_format)
+            if feedback.complete and not automatic and not was_backfill.get(seq, event.backfill):
+                self.label_seqs.append(seq)

@@ -229,6 +229,21 @@ class Store:
             for batch in cursor.sql(sql).to_arrow_reader(50_000):
                 yield batch.columns
 
+    def rows(self, table: str) -> Iterator[list[tuple[Any, ...]]]:
+        """A table's committed rows in order, some at a time."""
+        for batch in self.batches(f"FROM {table}"):
+            yield list(zip(*(column.to_pylist() for column in batch), strict=True))
+
+    def rows_with(self, table: str, keys: set[bytes]) -> list[tuple[Any, ...]]:
+        """A text table's rows, as bytes, whose first column is one of these. Committed or not."""
+        first = next(iter(columns_of(table)))
+        sql = f"SELECT encode(COLUMNS(*)) FROM {table} WHERE {first} IN (FROM unnest(?::TEXT[]))"
+        with self._lock:
+            rows = self.query(sql, [[key.decode() for key in keys]])
+            for part in self._waiting[table]:
+                rows += (row for row in zip(*part, strict=True) if row[0] in keys)
+        return rows
+
     def published(self, seqs: Sequence[int]) -> dict[int, bytes]:
         """The update sets that this replica has recorded for these seqs, as they were sent."""
         if not (wanted := set(seqs)):

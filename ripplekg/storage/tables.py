@@ -24,6 +24,8 @@ TABLES = {
 
 # Marks: the last seq of the format-1 records that start a log, and when their last event came.
 FORMAT_1_SEQ, FORMAT_1_RECEIVED = "format 1 seq", "format 1 received"
+# In those records, facts lapse by the greatest value of this among the events so far.
+FORMAT_1_TIME = "least(time, nullif(received, 0))"
 
 _NEW_TABLES = ("dropped_feedback", "heartbeats")
 _NEW_COLUMNS = {  # with their values in the rows of format 1

@@ -1,6 +1,8 @@
 """The feed of the changes topic: each fact that really entered or left the graph, and why.
 
-It is a function of the log alone, so that after a crash it repeats itself exactly.
+It is a function of the log alone, so that after a crash it repeats itself exactly. Rows of
+format 1 keep the clock that they were published by, so an upgraded trainer knows what its consumers
+hold, and the first row of format 2 brings them whatever the two clocks differ by.
 """
 
 import heapq
@@ -14,15 +16,15 @@ from ripplekg.messages import Cause, GraphChange
 from ripplekg.storage.index import WITHDRAW
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
+from ripplekg.storage.tables import FORMAT_1_SEQ, FORMAT_1_TIME
 from ripplekg.times import FOREVER, format_time
 
 _ROWS_AT_ONCE = 20_000
 _CHANGES_AT_ONCE = 50_000  # one row can bring millions, when lifetimes are set on a large graph
 _ENDED, _HOLDS, _LAPSED = range(3)
 
-# An event dated ahead of its arrival moves the clock no further than its arrival.
-_CAUSES = """
-SELECT seq, id, 'event', least(time, nullif(received, 0)) FROM events WHERE seq BETWEEN $1 AND $2
+_CAUSES = f"""
+SELECT seq, id, 'event', {FORMAT_1_TIME} FROM events WHERE seq BETWEEN $1 AND $2
 UNION ALL SELECT seq, event_id, if(automatic, 'sure', 'feedback'), NULL FROM feedback
 WHERE seq BETWEEN $1 AND $2
 UNION ALL SELECT seq, event_id, 'retraction', NULL FROM retractions WHERE seq BETWEEN $1 AND $2
@@ -37,7 +39,7 @@ class ChangeFeed:
         self.rows = 0
         self._clock = -FOREVER
         self._lifetimes: dict[str, int] = {}
-        self._last_seen = array("q")  # by fact
+        self._last_seen, self._lapsed_at = array("q"), array("q")  # by fact
         self._states = bytearray()
         self._pending: Iterator[GraphChange] = iter(())
         self._expiries: list[tuple[int, int]] = []
@@ -58,18 +60,23 @@ class ChangeFeed:
         causes = {seq: rest for seq, *rest in self._store.query(_CAUSES, span)}
         more = max(int(rows["fact"].max()) + 1 - len(self._states), 0)
         self._last_seen.extend([0] * more)
+        self._lapsed_at.extend([0] * more)
         self._states += bytes(more)
         fields = rows[["seq", "time", "fact", "op", "live"]].tolist()
         lasts = self._replica.graph.last_asserted(rows).tolist()
-        for (seq, time, fact, op, live), last in zip(fields, lasts, strict=True):
+        clocks = self._replica.clocks(rows["seq"]).tolist()
+        format_1_seq = self._store.marks.get(FORMAT_1_SEQ, 0)
+        for (seq, time, fact, op, live), last, clock in zip(fields, lasts, clocks, strict=True):
             event_id, cause, reached = causes[seq]
             activation = self._replica.activation_at(seq)
             lifetimes = activation.lifetimes if activation else {}
-            self._clock = self._clock if reached is None else max(self._clock, reached)
+            if seq <= format_1_seq:
+                clock = self._clock if reached is None else max(self._clock, reached)
             is_news = self.rows >= self._published_rows
-            for other, is_live in self._follow_clock(lifetimes):
+            for other, is_live in self._follow_clock(clock, lifetimes):
                 if is_news:
-                    yield self._change(other, is_live, self._clock, seq, "lifetime", None)
+                    when = time if clock == -FOREVER else clock  # if no event is left
+                    yield self._change(other, is_live, when, seq, "lifetime", None)
             if self._assert(fact, live, last) and is_news:
                 why: Cause = "correction" if op == WITHDRAW and cause == "feedback" else cause
                 yield self._change(fact, self._holds(fact), time, seq, why, event_id)
@@ -96,12 +103,13 @@ class ChangeFeed:
     def _schedule(self, fact: int) -> None:
         expiry = self._expiry(fact)
         if expiry <= self._clock:
-            self._states[fact] = _LAPSED
+            self._states[fact], self._lapsed_at[fact] = _LAPSED, expiry
         elif expiry != FOREVER:
             heapq.heappush(self._expiries, (expiry, fact))
 
-    def _follow_clock(self, lifetimes: dict[str, int]) -> Iterator[tuple[int, bool]]:
-        """The facts that lapse by now, or that new lifetimes end or bring back."""
+    def _follow_clock(self, clock: int, lifetimes: dict[str, int]) -> Iterator[tuple[int, bool]]:
+        """The facts that lapse or come back, as the clock moves or the lifetimes change."""
+        has_gone_back, self._clock = clock < self._clock, clock
         if lifetimes != self._lifetimes:
             self._lifetimes, self._expiries = lifetimes, []
             for fact, before in enumerate(self._states):
@@ -110,10 +118,16 @@ class ChangeFeed:
                     self._schedule(fact)
                     if self._states[fact] != before:
                         yield fact, before == _LAPSED
+        elif has_gone_back and lifetimes:
+            is_lapsed = np.array(self._states) == _LAPSED
+            for fact in np.flatnonzero(is_lapsed & (np.array(self._lapsed_at) > clock)).tolist():
+                self._states[fact] = _HOLDS
+                self._schedule(fact)
+                yield fact, True
         while self._expiries and self._expiries[0][0] <= self._clock:
             _, fact = heapq.heappop(self._expiries)
             if self._holds(fact) and self._expiry(fact) <= self._clock:
-                self._states[fact] = _LAPSED
+                self._schedule(fact)
                 yield fact, False
 
     def _change(

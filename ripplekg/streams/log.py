@@ -9,7 +9,16 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord
 from aiokafka.errors import OffsetOutOfRangeError
 
 from ripplekg.errors import RippleError
-from ripplekg.messages import LOG_FORMAT, Activation, Entry, Heartbeat, LogRecord, Origin, encoder
+from ripplekg.messages import (
+    LOG_FORMAT,
+    Activation,
+    Entry,
+    Event,
+    Heartbeat,
+    LogRecord,
+    Origin,
+    encoder,
+)
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.limits import encoded_in_parts
 from ripplekg.streams.topics import Topic
@@ -54,7 +63,7 @@ class Log:
         automatic: bool = False,
         origins: Mapping[int, Origin] | None = None,
     ) -> list[Written]:
-        """`origins` has that of each feedback, by its place among the entries."""
+        """`origins` has that of each entry, by its place among them."""
         record = LogRecord()
 
         def encode(places: Sequence[int]) -> bytes:
@@ -62,7 +71,7 @@ class Log:
             part = entries[places[0] : places[-1] + 1]
             record = LogRecord.of(part, backfill=backfill, automatic=automatic, received=now())
             if origins:
-                record.origins = [origins[place] for place in places if place in origins]
+                _note_origins(record, part, [origins.get(place) for place in places])
             return encoder.encode(record)
 
         values = encoded_in_parts(range(len(entries)), encode)
@@ -150,6 +159,20 @@ class Log:
             f"the log {self.name} {how}, so the graph would be wrong: restore the topic, or start"
             " a new log with another --topic-prefix and --home"
         )
+
+
+def _note_origins(
+    record: LogRecord, entries: Sequence[Entry], origins: Sequence[Origin | None]
+) -> None:
+    runs, count = record.event_origins, 0
+    for entry, origin in zip(entries, origins, strict=True):
+        count += type(entry) is Event
+        if origin and type(entry) is not Event:
+            record.origins.append(origin)
+        elif origin and runs and runs[-1][1][:3] == origin[:3]:  # of the same input record
+            runs[-1] = count, origin
+        elif origin:
+            runs.append((count, origin))
 
 
 @asynccontextmanager

@@ -64,7 +64,7 @@ def test_history_names_each_cause(writer):
     fact = Change("add", "A", "s", "B")
     writer.send(event("e", "A", "r", "B"))
     writer.send(Feedback("e", [fact], complete=False), automatic=True)
-    writer.send(Feedback("e", [fact]), event("f", "A", "s", "B", 3, "delete"))
+    writer.send(Feedback("e", []), Feedback("e", [fact]), event("f", "A", "s", "B", 3, "delete"))
     writer.send(retracted=["f"])
     assert len(Home(writer.home).facts(relation="s")) == 1
     steps = lines_of(writer.run("facts", "--history", "--relation", "s"))

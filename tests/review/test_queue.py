@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ripplekg.messages import Change, Feedback
+from ripplekg.streams.review.decisions import Decision, Ruling
 from ripplekg.streams.review.window import Window
 from tests.world import event
 
@@ -39,6 +40,18 @@ def test_a_decision_leaves_the_applied_sure_tier_in_the_graph(twice):
     twice.send(Feedback("e1", [Change("add", "X", "allies", "C")], False), automatic=True)
     twice.rule("rejected", D)
     assert C[1:] in twice.facts("X")
+    assert twice.standings("e1")[C] == "accepted"
+    assert twice.writer.replica.feedback["e1"][1].updates == [], "nobody has reviewed it"
+
+
+def test_an_applied_update_can_be_rejected_or_confirmed_by_completing_its_set(twice):
+    c, d, e = (Change("add", *one[1:].split()) for one in (C, D, E))
+    twice.send(Feedback("e1", [c], False), Feedback("e2", [d], False), automatic=True)
+    twice.pages.desk.decide(Decision([Ruling(d, "rejected", "e2")]))
+    rest = [Ruling(change, "rejected", "e1") for change in (d, e)]
+    twice.pages.desk.decide(Decision(rest, {"e1": True}))
+    assert C[1:] in twice.facts("X") and D[1:] not in twice.facts("X")
+    assert [one.object for one in twice.writer.replica.feedback["e1"][1].updates] == ["C"]
 
 
 def test_a_rejection_is_remembered_and_takes_along_what_rests_on_it(twice):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ripplekg.answers.facts import live_facts
 from ripplekg.calibration.truth import Truth
 from ripplekg.messages import Activation, Guarantee, LogRecord
 from ripplekg.settings import Settings
@@ -8,6 +9,7 @@ from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
 from ripplekg.streams.changes import ChangeFeed
 from ripplekg.times import DAY
+from tests.answers.homes import triples
 from tests.storage.test_replica import confirm, live, tangled_entries
 from tests.world import event
 
@@ -68,13 +70,13 @@ def test_each_change_says_why(replica):
     ]
 
 
-def test_a_retracted_event_leaves_the_graph_and_the_labels_for_good(replica):
+def test_a_retracted_event_leaves_the_graph_and_the_labels(replica):
     bad = [event(1, "a", "r", "b"), confirm(1, "c")]
     replica.apply(LogRecord.of([*bad, event(2, "a", "r", "x"), confirm(2)]))
     replica.apply(LogRecord(retracted=["1", "unknown"]))
     replica.commit()
     restored = Replica(replica.store)
-    restored.apply(LogRecord.of(bad))
+    restored.apply(LogRecord.of(bad, format=1))
     assert live(restored) == {("a", "r", "x")}
     for settings in (Settings(), Settings(rules="yago")):
         assert np.array_equal(Truth(settings).labels(restored, ["1", "2"]).batch.seqs, [3])
@@ -92,3 +94,51 @@ def test_a_mass_of_lapses_comes_in_parts(replica, monkeypatch):
         parts.append(feed.advance())
         assert (feed.rows == 21) == (sum(map(len, parts)) == 41)
     assert max(map(len, parts)) == 7 and [one for part in parts for one in part] == whole
+
+
+def held(replica):
+    """The consumer's copy, which must be what `facts` says."""
+    replica.commit()
+    copy = copy_from(ChangeFeed(replica, replica.store, 0).advance())
+    assert copy == set(triples(live_facts(replica.store.cursor())))
+    return len(copy)
+
+
+def dated(name, count, day):
+    return [event(f"{name}{n}", name, "r", f"o{n}", day) for n in range(count)]
+
+
+def year_of_facts(**fields):
+    events = [event(n, "a", "r", f"o{n}", day=n // 2) for n in range(300)]
+    return LogRecord.of(events, activation=lasting(r=200 * DAY), received=9000 * DAY, **fields)
+
+
+@pytest.mark.parametrize("count", [1, 60])
+def test_events_dated_far_ahead_make_nothing_lapse(replica, count):
+    replica.apply(year_of_facts())
+    replica.apply(LogRecord.of(dated("wrong", count, 480), received=9000 * DAY))
+    assert held(replica) == 300 + count
+
+
+@pytest.mark.parametrize("cure", ["right dates", "retraction"])
+def test_facts_that_a_long_run_of_wrong_dates_ended_come_back(replica, cure):
+    replica.apply(year_of_facts())
+    replica.apply(LogRecord.of(wrong := dated("wrong", 150, 480)))
+    assert held(replica) == 150
+    if cure == "retraction":
+        replica.apply(LogRecord(retracted=[one.id for one in wrong]))
+    else:
+        replica.apply(LogRecord.of(dated("right", 100, 150)))
+    assert held(replica) == (300 if cure == "retraction" else 550)
+
+
+def test_an_upgraded_feed_gives_back_what_the_old_clock_ended(replica):
+    replica.apply(year_of_facts(format=1))
+    replica.apply(LogRecord.of(dated("wrong", 1, 480), format=1))
+    assert held(replica) == 1
+    feed = ChangeFeed(replica, replica.store, 0)
+    published = feed.advance()
+    replica.apply(LogRecord.of(dated("right", 1, 150)))
+    replica.commit()
+    news = ChangeFeed(Replica(replica.store), replica.store, feed.rows).advance()
+    assert len(copy_from(published + news)) == held(replica) == 302

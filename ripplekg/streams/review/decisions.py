@@ -63,6 +63,10 @@ def outcome_of(
         before, was_complete = verdicts_on(proposed, old), bool(old and old.complete)
         after = {key: verdict for key, verdict in (before | own).items() if verdict}
         complete = decision.complete.get(event_id, was_complete and all(own.values()))
+        applied = queue.applied_verdicts(event_id)
+        if complete:  # it would else reject what the `sure` tier has applied
+            contradicted = {key[1:] for key in after if after[key] == "accepted"}
+            after = {key: applied[key] for key in applied if key[1:] not in contradicted} | after
         if complete and (undecided := sum(key_of(one) not in after for one in proposed)):
             raise RippleError(
                 f"{undecided} of this event's updates have no verdict: accept or reject them first"
@@ -76,7 +80,8 @@ def outcome_of(
             for verdict in ("accepted", "rejected")
         )
         outcome.feedback.append(checked_feedback(Feedback(event_id, accepted, complete, rejected)))
-        outcome.undo.rulings += (Ruling(Change(*key), before.get(key), event_id) for key in own)
+        shown = applied | before
+        outcome.undo.rulings += (Ruling(Change(*key), shown.get(key), event_id) for key in own)
         if complete != was_complete:
             outcome.undo.complete[event_id] = was_complete
     return outcome

@@ -58,7 +58,7 @@ class Desk:
         self._db = replica.store.cursor()
         self._is_open = True
         self._window = Window()
-        self._queue = Queue([], {}, {})
+        self._queue = Queue([], {}, {}, {})
         self._states: dict[Triple, State] = {}
         self._states_at: tuple[int, int, int] | None = None
         self._queue_at: int | None = None
@@ -79,7 +79,7 @@ class Desk:
     def cascade(self, event_id: str) -> dict[str, Any]:
         with self._snapshot() as db:
             queue, one = self._current_queue(db), self._standing_set(db, event_id)
-            standings = queue.standings(one, states_of(db, facts_in([one])))
+            standings = queue.standings(one, states_of(db, facts_in([one]), self._replica.clock))
         said = queue.said.get(event_id) or Feedback(event_id, [], complete=False)
         return {
             "set": one,
@@ -134,11 +134,11 @@ class Desk:
         window.follow(db)
         [(stored_seq,)] = db.execute("SELECT seq FROM replica").fetchall()
         if self._states_at != (stored_seq, *window.progress):
-            self._states = states_of(db, facts_in(window.sets))
+            self._states = states_of(db, facts_in(window.sets), replica.clock)
             self._states_at, self._queue_at = (stored_seq, *window.progress), None
         if self._queue_at != (offset := replica.offset):
-            # The applied `sure` tier counts as said, since any feedback would replace it.
-            said = {id: one for id, (_, one) in (replica.applied_sure | replica.feedback).items()}
+            said = {id: one for id, (_, one) in replica.feedback.copy().items()}
+            applied = {id: one.updates for id, (_, one) in replica.applied_sure.copy().items()}
             sets = [one for one in window.sets if one.event_id not in replica.retracted]
-            self._queue, self._queue_at = Queue(sets, said, self._states), offset
+            self._queue, self._queue_at = Queue(sets, said, applied, self._states), offset
         return self._queue

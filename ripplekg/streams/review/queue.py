@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from ripplekg.answers.facts import State, Triple
 from ripplekg.answers.sets import Key, Verdict, key_of, verdicts_on
-from ripplekg.messages import Feedback, Update, UpdateSet
+from ripplekg.messages import Change, Feedback, Update, UpdateSet
 from ripplekg.times import parse_time
 
 # Why a proposal that has no verdict of its own is not in the queue, or else `open`.
@@ -19,15 +19,19 @@ class Proposal(NamedTuple):
 
 
 class Queue:
-    """`said` is each event's standing feedback, and `states` covers `facts_in(sets)`."""
+    """`said` is each event's standing feedback, and `states` covers `facts_in(sets)`.
+
+    What is `applied` of an event's `sure` tier shows as accepted.
+    """
 
     def __init__(
         self,
         sets: Sequence[UpdateSet],
         said: Mapping[str, Feedback],
+        applied: Mapping[str, Sequence[Change]],
         states: Mapping[Triple, State],
     ) -> None:
-        self.sets, self.said = sets, said
+        self.sets, self.said, self._applied = sets, said, applied
         self.rejected: dict[Key, list[str]] = defaultdict(list)  # with the events that say so
         for feedback in said.values():
             for change in feedback.rejected:
@@ -41,8 +45,12 @@ class Queue:
                     self.open[key].append(Proposal(one, update))
                     self.open_counts[one.event_id] += 1
 
+    def applied_verdicts(self, event_id: str) -> dict[Key, Verdict]:
+        return {key_of(change): "accepted" for change in self._applied.get(event_id, ())}
+
     def standings(self, one: UpdateSet, states: Mapping[Triple, State]) -> dict[Key, Standing]:
-        verdicts = verdicts_on(one.updates, self.said.get(one.event_id))
+        verdicts = self.applied_verdicts(one.event_id)
+        verdicts |= verdicts_on(one.updates, self.said.get(one.event_id))
         event_time, keys = parse_time(one.event.time), list(map(key_of, one.updates))
         own_facts = {key[1:] for key in keys}
         standings: dict[Key, Standing] = {}
