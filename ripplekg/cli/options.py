@@ -1,7 +1,8 @@
 """Command-line flags made from the settings, so that each is declared once."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 import msgspec
 from msgspec import inspect
 
+from ripplekg.errors import RippleError
 from ripplekg.settings import Settings, load_settings
 from ripplekg.times import parse_duration, parse_time
 
@@ -45,13 +47,18 @@ class Duration(click.ParamType):
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:
-    """Give a command `--config` and a flag for each named setting, and pass it `settings`."""
+    """Give a command `--config` and a flag for each named setting, and pass it `settings`.
+
+    A command with the setting `log_level` writes a log instead of plain remarks.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(config: Path | None, **arguments: Any) -> None:
             flags = {name: arguments.pop(name) for name in names}
-            command(settings=load_settings(flags, config), **arguments)
+            settings = load_settings(flags, config)
+            with _logged(settings.log_level) if "log_level" in names else nullcontext():
+                command(settings=settings, **arguments)
 
         decorated: Command = click.option(
             "--config",
@@ -64,6 +71,18 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
         return decorated
 
     return decorate
+
+
+@contextmanager
+def _logged(level: str) -> Iterator[None]:
+    from ripplekg.progress import logger, logging_at
+
+    with logging_at(level):
+        try:
+            yield
+        except (RippleError, OSError) as error:
+            logger.error(f"Error: {error}", extra={"is_remark": True})
+            raise click.exceptions.Exit(1) from None
 
 
 def _flag(name: str) -> Callable[[Command], Command]:

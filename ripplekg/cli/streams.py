@@ -17,31 +17,37 @@ if TYPE_CHECKING:
 KAFKA_SETTINGS = (
     *("broker", "topic_prefix", "partitions", "replication"),
     *("tls", "tls_ca", "tls_cert", "tls_key", "sasl_mechanism", "sasl_username"),
+    "plaintext_password",
 )
 WORKER_SETTINGS = (
     *("home", "provider", "batch_size", "max_future", "session_timeout", "http_host", "http_port"),
-    *("keep_sets", *KAFKA_SETTINGS),
+    *("keep_sets", "stale_after", "log_level", *KAFKA_SETTINGS),
 )
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 
 
 @click.command()
+@with_settings("home")
 @click.option("--port", type=click.IntRange(0, 65535), default=9092, show_default=True)
-@click.option(
-    "--data-dir",
-    type=FOLDER,
-    help="Keep the topics in this folder. Without it they vanish when the broker stops.",
-)
-def broker(port: int, data_dir: Path | None) -> None:
-    """Run a local Apache Kafka on loopback, until Ctrl-C."""
+@click.option("--data-dir", type=FOLDER, help="Folder for the topics.  [default: HOME/kafka]")
+@click.option("--temporary", is_flag=True, help="Throw the topics away when the broker stops.")
+def broker(settings: Settings, port: int, data_dir: Path | None, temporary: bool) -> None:
+    """Run a local Apache Kafka on loopback, until Ctrl-C. It keeps its topics."""
     from contextlib import suppress
 
-    from ripplekg.streams.broker import running_broker
+    from ripplekg.streams.broker import DURABLE, running_broker
 
+    if temporary and data_dir:
+        raise click.UsageError("--temporary keeps nothing, so it takes no --data-dir")
+    if not temporary:
+        data_dir = data_dir or Path(settings.home) / "kafka"
+    properties = None if temporary else DURABLE
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), running_broker(port, data_dir) as kafka:
+    with suppress(KeyboardInterrupt), running_broker(port, data_dir, properties) as kafka:
         click.echo(f"Kafka is listening on {kafka.address}")
+        fate = f"are kept in {data_dir.resolve()}" if data_dir else "vanish when it stops"
+        click.echo(f"Its topics {fate}", err=True)
         kafka.process.wait()
         raise kafka.failure()
 
@@ -107,7 +113,7 @@ def produce(
         labels += read_feedback(feedback, [*read_options.relations, *relations])
     entries = producing.selected(chain([first], batches), labels, since, until)
     delivery = producing.Delivery(backfill, per_record, rate, spread)
-    with cluster.explaining_errors(), progress_bar("Sending") as advance:
+    with progress_bar("Sending") as advance:
         events, feedbacks = asyncio.run(producing.produce(cluster, entries, delivery, advance))
     say(f"Sent {events:,} events and {feedbacks:,} feedback messages to {cluster.topic('events')}")
     if first and not events:

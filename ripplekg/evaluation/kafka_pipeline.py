@@ -1,6 +1,7 @@
 """The way of a replay through Kafka: the events topic, a real worker, and the updates topic."""
 
 import asyncio
+import re
 import secrets
 import tempfile
 from collections.abc import Coroutine, Iterator, Sequence
@@ -91,11 +92,12 @@ class KafkaPipeline:
             start = (rejection.original or b"")[:120].decode(errors="replace")
             raise RippleError(f"the worker rejected {start}: {rejection.reason}")
         code = self._worker.process.poll()
-        last = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
+        printed = self._output.read_text(errors="replace").strip()
         if code is not None:
+            last = printed.rpartition("\n")[2]
             raise RippleError(f"the worker ended with code {code}: {last}")
-        if last.startswith("warning: stalled"):
-            raise RippleError(f"the worker is {last.removeprefix('warning: ')}")
+        if stall := re.search(r"^\S+ WARNING (stalled .*)", printed, re.MULTILINE):
+            raise RippleError(f"the worker is {stall[1]}")
 
     def _provider_in_use(self) -> str:
         [info] = (one for one in self._worker.collect() if one.name == "ripplekg_provider_info")
@@ -117,7 +119,7 @@ def kafka_pipeline(settings: Settings) -> Iterator[KafkaPipeline]:
         elif settings.topic_prefix == Settings().topic_prefix:
             changes["topic_prefix"] = f"ripplekg-replay-{secrets.token_hex(4)}"
             say(f"This replay uses the topics {changes['topic_prefix']}.*")
-        settings = msgspec.structs.replace(settings, **changes)
+        settings = msgspec.structs.replace(settings, **changes, log_level="info")
         cluster, runner = Cluster(settings), stack.enter_context(asyncio.Runner())
         pipeline, clients = KafkaPipeline(cluster, runner), AsyncExitStack()
         stack.callback(lambda: runner.run(clients.aclose()))

@@ -50,6 +50,8 @@ def entry_from(message: Any, latest: int) -> Entry:
     try:
         if isinstance(message, dict) and "event_id" in message:
             return checked_feedback(_feedback_from(message))
+        if isinstance(message, dict) and type(given := message.get("transaction")) in (int, str):
+            message = message | {"transaction": str(given) or None}
         return checked_event(msgspec.convert(message, Event), latest)
     except msgspec.ValidationError as error:
         raise _explained(error, message) from None
@@ -69,6 +71,8 @@ def checked_event(event: Event, latest: int) -> Event:
     event.time = format_time(time)
     if not event.text:
         event.text = UNSET
+    if not event.transaction:
+        event.transaction = UNSET
     if event.meta is None:
         event.meta = UNSET
     elif event.meta:

@@ -1,11 +1,12 @@
 """The way to a Kafka cluster. Every client is opened here, so all have the same security."""
 
 import asyncio
+import ipaddress
 import logging
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
@@ -15,6 +16,7 @@ from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from ripplekg.errors import RippleError
 from ripplekg.settings import Settings
+from ripplekg.streams.aiokafka_adapter import bound_fetches, known_hosts, wait_for_leaders
 from ripplekg.streams.limits import MAX_REJECTION_BYTES, RECORD_OVERHEAD
 
 # Long enough for a broker that is starting beside us, and short enough for a mistyped address.
@@ -23,7 +25,10 @@ _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})")
 
 
 class _LastComplaint(logging.Handler):
-    """The clients log every retry, and raise errors without their cause. This keeps the cause."""
+    """Keeps the cause that the clients log, and leave out of the errors that they raise.
+
+    Their lines are shown only where a log is set up. A short command gives that cause instead.
+    """
 
     text = ""
 
@@ -54,6 +59,7 @@ class Cluster:
             "client_id": "ripplekg",
             **_security(settings),
         }
+        self._guard_password(address.rpartition(":")[0] for address in self.addresses)
 
     def topic(self, name: str) -> str:
         return f"{self.settings.topic_prefix}.{name}"
@@ -71,6 +77,7 @@ class Cluster:
                     if "Connect call failed" not in _complaint.text or time.monotonic() > deadline:
                         raise
                     await asyncio.sleep(0.25)
+            self._guard_password(known_hosts(admin))  # a broker on loopback may name others
             yield admin
         finally:
             await admin.close()
@@ -84,6 +91,7 @@ class Cluster:
             max_batch_size=900_000,
             max_request_size=MAX_REJECTION_BYTES + RECORD_OVERHEAD,
         )
+        wait_for_leaders(producer)
         try:
             await producer.start()
             yield producer
@@ -104,13 +112,26 @@ class Cluster:
             await _stop(consumer)
 
     def new_consumer(self, **options: Any) -> AIOKafkaConsumer:
-        return AIOKafkaConsumer(
+        consumer = AIOKafkaConsumer(
             **self.client_options,
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
             **options,
         )
+        bound_fetches(consumer)
+        return consumer
+
+    def _guard_password(self, hosts: Iterable[str]) -> None:
+        is_bare = self.client_options["security_protocol"] == "SASL_PLAINTEXT"
+        if self.settings.sasl_mechanism != "PLAIN" or not is_bare:
+            return
+        for host in hosts:
+            if not (is_loopback(host) or self.settings.plaintext_password):
+                raise RippleError(
+                    f"SASL PLAIN without TLS would send the password to {host} in the clear: add"
+                    " --tls or use SCRAM, or allow it with --plaintext-password"
+                )
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -127,6 +148,14 @@ class Cluster:
         except (KafkaError, TimeoutError) as error:
             cause = str(error) or "it did not answer in time"
             raise RippleError(f"Kafka at {self.settings.broker} failed: {cause}") from None
+
+
+def is_loopback(host: str) -> bool:
+    """By its spelling alone, since a name may resolve otherwise the next time."""
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 async def _stop(client: AIOKafkaProducer | AIOKafkaConsumer) -> None:

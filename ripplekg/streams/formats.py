@@ -15,10 +15,15 @@ def format_of(headers: Mapping[str, bytes | None]) -> int | None:
     return int(text) or None if text.isdigit() and len(text) < 4 else None
 
 
-def check_format(headers: Mapping[str, bytes | None], topic: str, partition: int, at: int) -> None:
-    """A newer message is neither guessed at nor passed over: it waits for an upgrade."""
+def newer_format(headers: Mapping[str, bytes | None]) -> str | None:
+    """What to say of a record that only a later release can read. It is never guessed at."""
     if (found := format_of(headers) or 0) > MESSAGE_FORMAT:
+        return f"has format {found}, and this release reads up to {MESSAGE_FORMAT}"
+    return None
+
+
+def check_format(headers: Mapping[str, bytes | None], topic: str, partition: int, at: int) -> None:
+    if newer := newer_format(headers):
         raise RippleError(
-            f"the record at offset {at} of {topic} partition {partition} has format {found}, and"
-            f" this release reads up to {MESSAGE_FORMAT}: upgrade RippleKG"
+            f"the record at offset {at} of {topic} partition {partition} {newer}: upgrade RippleKG"
         )

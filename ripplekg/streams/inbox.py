@@ -6,30 +6,33 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
+from ripplekg.streams.bookmarks import Bookmark, Bookmarks, Landmark, Offsets, Reading, fingerprint
 from ripplekg.streams.cluster import Cluster
-from ripplekg.streams.faust_app import InputApp, Offsets
+from ripplekg.streams.faust_adapter import InputApp
 from ripplekg.streams.intake import Batch, Input
+from ripplekg.times import now, parse_duration
 
 _MAX_BYTES = 1_000_000
 _BYTES_PER_RECORD = 100
 _HANDOVER_SECONDS = 5
 _SURVEY_SECONDS = 1
+_METADATA_MS = 5000
 
 
 class Inbox:
-    def __init__(self, cluster: Cluster, topics: Iterable[str], skip_expired: bool) -> None:
+    def __init__(self, reading: Reading, addresses: list[str], topics: Iterable[str]) -> None:
+        self.reading = reading
         self.joined = False
         self.lag: Offsets = {}
         self.surveyed_at = time.monotonic()
-        self.app = InputApp(cluster, topics, self._put, skip_expired)
+        self.app = InputApp(reading, addresses, topics, self._put)
         self.app.on_partitions_revoked.connect(self._hand_over, weak=False)
         self._records: deque[Input] = deque()
         self._bytes = 0
-        self._done: Offsets = {}
-        self._committed: Offsets = {}
+        self._committed: Bookmarks = {}
         self._waiting_since: dict[TopicPartition, float] = {}
         self._handover: asyncio.Event | None = None
         self._stirred = asyncio.Event()
@@ -58,20 +61,21 @@ class Inbox:
 
     def finish(self, batch: Batch) -> None:
         """Note that the broker has acknowledged all that came of a batch."""
-        last = {(record.topic, record.partition): record.offset for record in batch.records}
-        for place, offset in last.items():
-            partition = TopicPartition(*place)
-            self._done[partition] = offset + 1
+        last = {(record.topic, record.partition): record for record in batch.records}
+        for place, record in last.items():
+            partition, done = TopicPartition(*place), self.reading.done
+            landmark = Landmark(record.offset, fingerprint(record.timestamp, record.value))
+            done[partition] = done.get(partition, Bookmark()).after(landmark)
             self._waiting_since.pop(partition, None)
         if self._records:  # the other partitions are only waiting for their turn
             self._waiting_since.clear()
 
-    def uncommitted(self) -> Offsets:
-        return dict(self._done.items() - self._committed.items())
+    def uncommitted(self) -> Bookmarks:
+        return dict(self.reading.done.items() - self._committed.items())
 
-    async def commit(self, offsets: Offsets) -> None:
-        if offsets:
-            self._committed |= await self.app.member.commit_offsets(offsets)
+    async def commit(self, bookmarks: Bookmarks) -> None:
+        if bookmarks:
+            self._committed |= await self.reading.commit(bookmarks)
 
     def let_go(self) -> None:
         if self._handover:
@@ -86,19 +90,13 @@ class Inbox:
         """Keep `lag` up to date, for ever."""
         while True:
             with suppress(KafkaError, TimeoutError):
-                self._note(await self.app.member.survey())
+                self._note(await self.reading.survey())
             await asyncio.sleep(_SURVEY_SECONDS)
 
-    def _note(self, survey: dict[TopicPartition, tuple[int, int, int]]) -> None:
+    def _note(self, lag: Offsets) -> None:
         self.surveyed_at = time.monotonic()
         if self.app.rebalancing:
             return
-        lag = {}
-        for partition, (fetched, position, end) in survey.items():
-            done = self._done.get(partition, 0)
-            if done >= fetched:
-                done = self._done[partition] = max(done, position)
-            lag[partition] = max(0, end - done)
         self.lag = lag
         self._waiting_since = {
             partition: self._waiting_since.get(partition, self.surveyed_at)
@@ -106,7 +104,8 @@ class Inbox:
             if records
         }
 
-    async def _put(self, records: list[Input]) -> None:
+    async def _put(self, fetched: list[ConsumerRecord]) -> None:
+        records = list(map(_input_of, fetched))
         self._records.extend(records)
         self._bytes += sum(map(_size, records))
         self._stirred.set()
@@ -124,7 +123,7 @@ class Inbox:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._handover.wait(), _HANDOVER_SECONDS)
         self._handover = None
-        self._done, self._committed, self._waiting_since, self.lag = {}, {}, {}, {}
+        self.reading.done, self._committed, self._waiting_since, self.lag = {}, {}, {}, {}
 
 
 @asynccontextmanager
@@ -132,22 +131,46 @@ async def open_inbox(
     cluster: Cluster, topics: Iterable[str], skip_expired: bool
 ) -> AsyncIterator[Inbox]:
     """Join the workers' group. Faust starts in the background, since it may wait for others."""
-    inbox = Inbox(cluster, topics, skip_expired)
-
-    async def run() -> None:
+    async with cluster.reader() as idle:
+        reading = Reading(_group_member(cluster), idle, skip_expired)
+        inbox = Inbox(reading, cluster.addresses, topics)
+        running = asyncio.create_task(_run(inbox))
         try:
-            await inbox.app.start()
-            inbox.joined = True
-            await inbox.watch()
-        except Exception as error:
-            await inbox.app.crash(error)
+            yield inbox
+        finally:
+            running.cancel()
+            await inbox.app.stop()
 
-    running = asyncio.create_task(run())
+
+async def _run(inbox: Inbox) -> None:
     try:
-        yield inbox
-    finally:
-        running.cancel()
-        await inbox.app.stop()
+        await inbox.app.start()
+        inbox.joined = True
+        await inbox.watch()
+    except Exception as error:
+        await inbox.app.crash(error)
+
+
+def _group_member(cluster: Cluster) -> AIOKafkaConsumer:
+    session_ms = parse_duration(cluster.settings.session_timeout) // 1000
+    return cluster.new_consumer(
+        group_id=cluster.topic("workers"),
+        session_timeout_ms=session_ms,
+        heartbeat_interval_ms=min(1000, session_ms // 3),
+        request_timeout_ms=session_ms + 10_000,
+        max_poll_interval_ms=2**31 - 1,  # a slow worker keeps its partitions; /healthz tells
+        # A broker that has just restarted may deny knowing the topics. The group's leader then
+        # deals out no partitions, and by default would not ask again for five minutes.
+        metadata_max_age_ms=_METADATA_MS,
+        max_poll_records=2000,
+        fetch_max_bytes=4 * 2**20,
+    )
+
+
+def _input_of(record: ConsumerRecord) -> Input:
+    stamp, headers = max(record.timestamp or 0, 0), dict(record.headers)
+    place = record.topic, record.partition, record.offset
+    return Input(*place, stamp * 1000 or now(), headers, record.value, stamp)
 
 
 def _size(record: Input) -> int:

@@ -1,6 +1,7 @@
 """Turns the raw records of the input topics into entries for the log, and rejections."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,12 +9,13 @@ import msgspec
 
 from ripplekg.messages import Entry, Event, Origin, Rejection, encoder
 from ripplekg.sources.validation import InvalidMessage, decode_entry, decode_json
-from ripplekg.streams.formats import FORMAT_HEADER, check_format, format_of
-from ripplekg.streams.limits import MAX_INPUT_BYTES, MAX_INPUT_MESSAGES
+from ripplekg.streams.formats import FORMAT_HEADER, format_of, newer_format
+from ripplekg.streams.limits import MAX_INPUT_BYTES, MAX_INPUT_MESSAGES, OVERSIZED_HEADER
 
 BACKFILL_HEADER = "ripplekg-backfill"
 
 _array_decoder = msgspec.json.Decoder(list[msgspec.Raw])
+_STRUCTURE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]++|[\]}]++|,', re.DOTALL)
 
 
 class Input(NamedTuple):
@@ -25,6 +27,7 @@ class Input(NamedTuple):
     time: int
     headers: Mapping[str, bytes | None]
     value: bytes | None
+    timestamp: int = 0  # as Kafka has it, in milliseconds; 0 if it has none
 
     def rejection(self, error: InvalidMessage, index: int | None, raw: bytes | None) -> Rejection:
         return Rejection(
@@ -65,16 +68,16 @@ class Batch:
         self.records: list[Input] = []
         self.accepted: list[Accepted] = []
         self.rejections: list[Rejection] = []
+        self.unnamed: list[tuple[Event, Accepted]] = []  # those named by their place
         self._max_future = max_future
 
     def __len__(self) -> int:
         return len(self.accepted) + len(self.rejections)
 
     def add(self, record: Input) -> None:
-        check_format(record.headers, record.topic, record.partition, record.offset)
         self.records.append(record)
         try:
-            _check_format_header(record)
+            _check_headers(record)
             backfill, messages = _is_backfill(record), _messages(record.value)
         except InvalidMessage as error:
             self.rejections.append(record.rejection(error, None, record.value))
@@ -82,12 +85,13 @@ class Batch:
         for place, raw in messages:
             try:
                 entry = decode_entry(raw, record.time + self._max_future)
-                if isinstance(entry, Event) and not entry.id:
-                    entry.id = f"{record.topic}:{record.partition}:{record.offset}:{place or 0}"
             except InvalidMessage as error:
                 self.rejections.append(record.rejection(error, place, bytes(raw)))
-            else:
-                self.accepted.append(Accepted(entry, backfill, record, place, raw))
+                continue
+            self.accepted.append(Accepted(entry, backfill, record, place, raw))
+            if isinstance(entry, Event) and not entry.id:
+                entry.id = f"{record.topic}:{record.partition}:{record.offset}:{place or 0}"
+                self.unnamed.append((entry, self.accepted[-1]))
 
     def parts(self, size: int) -> Iterator[list[Accepted]]:
         """The accepted entries in order, in lists that are all backfill or all live."""
@@ -110,10 +114,20 @@ def encode_rejection(rejection: Rejection, max_bytes: int) -> bytes:
     )
 
 
-def _check_format_header(record: Input) -> None:
-    if format_of(record.headers) is None:
+def _check_headers(record: Input) -> None:
+    headers = record.headers
+    if (size := headers.get(OVERSIZED_HEADER) or b"").isdigit() and len(size) < 20:
+        raise InvalidMessage(f"{_too_large(int(size))}; original holds only its start")
+    if format_of(headers) is None:
         reason = f"the header {FORMAT_HEADER} must be a number from 1 to 999"
-        raise InvalidMessage(reason, FORMAT_HEADER, record.headers[FORMAT_HEADER])
+        raise InvalidMessage(reason, FORMAT_HEADER, headers[FORMAT_HEADER])
+    if newer := newer_format(headers):
+        reason = f"the record {newer}: correct its header, or upgrade RippleKG, and send it again"
+        raise InvalidMessage(reason, FORMAT_HEADER, format_of(headers))
+
+
+def _too_large(size: int) -> str:
+    return f"the record has {size:,} bytes, and the limit is {MAX_INPUT_BYTES:,}"
 
 
 def _is_backfill(record: Input) -> bool:
@@ -130,19 +144,41 @@ def _messages(value: bytes | None) -> list[tuple[int | None, bytes | msgspec.Raw
     if value is None:
         raise InvalidMessage("the record is a tombstone; to end a fact, send op `delete`")
     if len(value) > MAX_INPUT_BYTES:
-        raise InvalidMessage(
-            f"the record has {len(value):,} bytes, and the limit is {MAX_INPUT_BYTES:,}"
-        )
+        raise InvalidMessage(_too_large(len(value)))
     value = value.removeprefix(b"\xef\xbb\xbf").lstrip()
     if not value.startswith(b"["):
         return [(None, value)]
+    messages: Sequence[bytes | msgspec.Raw] | None
     try:
         messages = _array_decoder.decode(value)
     except (ValueError, RecursionError) as error:
-        decode_json(value)  # raises with the better explanation
-        raise InvalidMessage(f"not valid JSON: {error}") from None
+        if (messages := _elements_of(value.rstrip())) is None:
+            decode_json(value)  # raises with the better explanation
+            raise InvalidMessage(f"not valid JSON: {error}") from None
     if len(messages) > MAX_INPUT_MESSAGES:
         raise InvalidMessage(
             f"the array has {len(messages):,} messages, and the limit is {MAX_INPUT_MESSAGES:,}"
         )
     return list(enumerate(messages))
+
+
+def _elements_of(array: bytes) -> list[bytes] | None:
+    """Split an array that is not valid JSON by its strings, brackets and commas alone.
+
+    None if they do not add up, since then no one can tell where its messages end.
+    """
+    elements: list[bytes] = []
+    start, depth = 1, 0
+    for token in _STRUCTURE.finditer(array):
+        sign, end = array[token.start()], token.end()
+        if sign in b"[{":
+            depth += end - token.start()
+        elif sign in b"]}":
+            depth -= end - token.start()
+            if depth <= 0:
+                is_whole = depth == 0 and end == len(array) and array.endswith(b"]")
+                return [*elements, array[start:-1].strip()] if is_whole else None
+        elif sign in b"," and depth == 1:
+            elements.append(array[start : end - 1].strip())
+            start = end
+    return None

@@ -13,7 +13,7 @@ from ripplekg.inference.processor import Answers
 from ripplekg.memory import peak_bytes
 from ripplekg.messages import Activation, Event
 from ripplekg.storage.replica import Replica
-from ripplekg.streams.faust_app import Offsets
+from ripplekg.streams.bookmarks import Offsets
 from ripplekg.streams.intake import Accepted, Batch
 from ripplekg.times import SECOND, now
 

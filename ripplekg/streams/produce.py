@@ -3,21 +3,24 @@
 import asyncio
 import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaProducer
 
+from ripplekg.errors import RippleError
 from ripplekg.messages import Entry, Event, Feedback, encoder
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.formats import STAMP
 from ripplekg.streams.intake import BACKFILL_HEADER
-from ripplekg.streams.limits import encoded_in_parts
+from ripplekg.streams.limits import in_parts
 from ripplekg.streams.topics import Topic, open_topics
 from ripplekg.times import FOREVER, parse_time
 
 _RECORDS_A_SECOND = 20  # paced events go out in at least so many steps
 _RECORDS_IN_FLIGHT = 1000
+_PATIENCE_SECONDS = 60  # for an acknowledgement
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,36 @@ class Delivery:
     per_record: int = 500
     rate: float | None = None
     spread: bool = False
+
+
+class Acknowledgements:
+    """Counts the events and feedback that the broker has acknowledged."""
+
+    def __init__(self) -> None:
+        self.events = self.feedback = 0
+        self._awaited: deque[tuple[asyncio.Future[object], int, int]] = deque()
+
+    def expect(self, ack: asyncio.Future[object], entries: Sequence[Entry]) -> None:
+        events = sum(isinstance(entry, Event) for entry in entries)
+        self._awaited.append((ack, events, len(entries) - events))
+
+    async def collect(self, leaving: int) -> None:
+        """Count those that have come, and wait until no more than `leaving` are missing."""
+        while self._awaited and (len(self._awaited) > leaving or self._awaited[0][0].done()):
+            ack, events, feedback = self._awaited[0]
+            await asyncio.wait_for(asyncio.shield(ack), _PATIENCE_SECONDS)
+            self.events, self.feedback = self.events + events, self.feedback + feedback
+            self._awaited.popleft()
+
+    def after_failure(self) -> str:
+        events, feedback, unknown = self.events, self.feedback, 0
+        for ack, more_events, more_feedback in self._awaited:
+            if not ack.done() or ack.cancelled():
+                unknown += more_events + more_feedback
+            elif not ack.exception():
+                events, feedback = events + more_events, feedback + more_feedback
+        arrived = f"{events:,} events and {feedback:,} feedback messages arrived"
+        return arrived + f", and up to {unknown:,} more may have" * bool(unknown)
 
 
 def selected(
@@ -52,9 +85,17 @@ def selected(
 async def produce(
     cluster: Cluster, entries: Iterable[Entry], delivery: Delivery, advance: Callable[[int], None]
 ) -> tuple[int, int]:
-    topics = await open_topics(cluster, "events")
-    async with cluster.producer() as producer:
-        return await send_entries(producer, topics["events"], entries, delivery, advance)
+    """Like `send_entries`. An error says how much has arrived."""
+    acks = Acknowledgements()
+    try:
+        with cluster.explaining_errors():
+            topic = (await open_topics(cluster, "events"))["events"]
+            async with cluster.producer() as producer:
+                return await send_entries(producer, topic, entries, delivery, advance, acks)
+    except (RippleError, OSError) as error:
+        raise RippleError(f"{error} ({acks.after_failure()})") from None
+    except asyncio.CancelledError:  # Ctrl-C
+        raise RippleError(f"interrupted ({acks.after_failure()})") from None
 
 
 async def send_entries(
@@ -63,6 +104,7 @@ async def send_entries(
     entries: Iterable[Entry],
     delivery: Delivery,
     advance: Callable[[int], None] = lambda _: None,
+    acks: Acknowledgements | None = None,
 ) -> tuple[int, int]:
     """Return how many events and how much feedback the broker has acknowledged."""
     size = delivery.per_record
@@ -71,26 +113,21 @@ async def send_entries(
     headers = [STAMP, (BACKFILL_HEADER, b"true")] if delivery.backfill else [STAMP]
     partitions = itertools.cycle(range(len(topic.partitions) if delivery.spread else 1))
     remaining, started = iter(entries), None
-    events = total = 0
-    acks: list[asyncio.Future[object]] = []
+    events, acks = 0, acks or Acknowledgements()
     while part := list(itertools.islice(remaining, size)):
         started = started or time.monotonic()
         if delivery.rate:
             await asyncio.sleep(started + events / delivery.rate - time.monotonic())
         partition = next(partitions)
-        for value in encoded_in_parts(part, _encode):
-            acks.append(
-                await producer.send(topic.name, value, partition=partition, headers=headers)
-            )
-        # Wait often enough that a failed send stops those that should follow it.
-        if len(acks) >= _RECORDS_IN_FLIGHT or acks[0].done():
-            await asyncio.gather(*acks)
-            acks.clear()
+        for some, value in in_parts(part, _encode):
+            ack = await producer.send(topic.name, value, partition=partition, headers=headers)
+            acks.expect(ack, some)
+        # Look often enough that a failed send stops those that should follow it.
+        await acks.collect(leaving=_RECORDS_IN_FLIGHT)
         events += sum(isinstance(entry, Event) for entry in part)
-        total += len(part)
         advance(len(part))
-    await asyncio.gather(*acks)
-    return events, total - events
+    await acks.collect(leaving=0)
+    return acks.events, acks.feedback
 
 
 def _encode(entries: Sequence[Entry]) -> bytes:

@@ -1,6 +1,7 @@
 """Real workers on topics of their own, watched through plain Kafka clients."""
 
 import asyncio
+import inspect
 import json
 import math
 import os
@@ -30,6 +31,7 @@ from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.follower import open_follower
 from ripplekg.streams.log import open_log
 from ripplekg.streams.topics import open_topics
+from ripplekg.times import parse_time
 
 AID, TIES = "Provide military aid", "Cooperate militarily"
 
@@ -65,17 +67,30 @@ def publish_model(home, hops=2, max_candidates=2000):
         patterns=patterns,
         train_until=0,
     )
-    calibration = Calibration(thresholds=(0.5,) * hops, guarantee=Guarantee(0.1, 0.05, True))
+    calibration = Calibration(
+        thresholds=(0.5,) * hops,
+        guarantee=Guarantee(0.1, 0.05, True),
+        until=parse_time("2020-01-01") + 1,
+    )
     with registry.draft() as folder:
         save(folder, "model.json", design)
         save(folder, "calibration.json", calibration)
         return registry.publish(folder)
 
 
-def until(condition, seconds=180):
+def _source_of(condition):
+    try:
+        return " ".join(inspect.getsource(condition).split())
+    except (OSError, TypeError):
+        return repr(condition)
+
+
+def until(condition, seconds=180, what=None):
+    """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {seconds} s for {what or _source_of(condition)}")
         time.sleep(0.05)
     return result
 
@@ -95,7 +110,7 @@ class RunningWorker:
             assert match or not ended, self.output
             return match
 
-        return until(found)
+        return until(found, what=f"the process to say {pattern!r}")
 
     def get(self, path):
         port = int(self.says(r"[Mm]etrics are at http://127.0.0.1:(\d+)")[1])
@@ -132,7 +147,7 @@ class RunningWorker:
         """The one line with which the worker gave up."""
         assert self.process.wait(180) == 1, self.output
         assert "Traceback" not in self.output, self.output
-        [line] = [line for line in self.output.splitlines() if line.startswith("Error: ")]
+        [line] = re.findall(r"^(?:\S+Z ERROR )?(Error: .*)", self.output, re.MULTILINE)
         return line
 
 
@@ -244,7 +259,8 @@ class Site:
             records = self.records(topic)
             return len(records) >= at_least and (records,)
 
-        return [json.loads(record.value) for record in until(enough)[0]]
+        wanted = f"{at_least} records on the topic {topic}"
+        return [json.loads(record.value) for record in until(enough, what=wanted)[0]]
 
     def sets(self, count):
         return {one["event_id"]: one for one in self.read("updates", count)}
@@ -283,6 +299,24 @@ class Site:
             await follower.catch_up()
             await follower.commit()
             return start
+
+    def make_anew(self, topic):
+        name = self.cluster.topic(topic)
+        self.admin(lambda admin: admin.delete_topics([name]))
+        until(lambda: name not in self.admin(lambda admin: admin.list_topics()))
+        self.create_topics()
+
+    def commit(self, offset, metadata=""):
+        """For partition 0 of the events, while no worker runs."""
+
+        async def run():
+            partition = TopicPartition(self.cluster.topic("events"), 0)
+            async with self.cluster.new_consumer(group_id=self.cluster.topic("workers")) as member:
+                member.assign([partition])
+                member.seek(partition, 0)
+                await member.commit({partition: (offset, metadata)})
+
+        asyncio.run(run())
 
     def delete_records(self, topic, before):
         doomed = {TopicPartition(self.cluster.topic(topic), 0): RecordsToDelete(before)}

@@ -27,10 +27,10 @@ def is_gone(process):
         return True
 
 
-def test_a_killed_broker_command_leaves_no_kafka_and_a_worker_outlasts_the_restart(tmp_path):
+def test_a_killed_broker_command_leaves_its_topics_and_no_kafka_and_a_worker_goes_on(tmp_path):
     [port] = free_ports(0)
-    data = tmp_path / "kafka data é"
-    command = [sys.executable, "-m", "ripplekg", "broker", "--port", str(port), "--data-dir", data]
+    home = tmp_path / "home of Kafka é"
+    command = [sys.executable, "-m", "ripplekg", "broker", "--port", str(port), "--home", home]
     env = os.environ | {"TMPDIR": str(tmp_path)}  # a killed process cannot tidy up
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as first,
@@ -49,10 +49,19 @@ def test_a_killed_broker_command_leaves_no_kafka_and_a_worker_outlasts_the_resta
         finally:
             first.kill()
         until(lambda: all(map(is_gone, children)))
-        with local_broker(port, data):
+        with local_broker(port, home / "kafka"):
             site.send(event("after"))
             until(lambda: site.sets(1).keys() == {"before", "after"})
             worker.stop()
+
+
+def test_a_temporary_broker_leaves_nothing(tmp_path):
+    command = [sys.executable, "-m", "ripplekg", "broker", "--port", "0", "--temporary"]
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as running:
+        assert "listening" in running.stdout.readline() and list(tmp_path.iterdir())
+        running.terminate()
+    assert running.returncode == 0 and not list(tmp_path.iterdir())
 
 
 def test_a_child_ends_with_the_block_even_if_its_guard_was_killed():

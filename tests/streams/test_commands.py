@@ -1,13 +1,21 @@
 """`produce` and `consume`."""
 
+import asyncio
 import json
 import os
 import pty
 import subprocess
 import sys
 
+import pytest
+from aiokafka.admin import NewTopic
+
+from ripplekg.errors import RippleError
+from ripplekg.messages import Event
+from ripplekg.streams import produce
+from ripplekg.streams.broker import running_broker
 from ripplekg.streams.intake import BACKFILL_HEADER
-from tests.streams.harness import AID, TIES, event, until
+from tests.streams.harness import AID, TIES, Site, event, until
 
 
 def write_lines(path, messages):
@@ -39,6 +47,45 @@ def test_produce_paces_and_spreads(site):
     assert len(records) == 11 and {one.partition for one in records} == {0, 1}
     times = [one.timestamp for one in records]
     assert max(times) - min(times) >= 400  # a lower bound, which no slow machine can break
+
+
+def test_a_refused_produce_says_how_many_events_arrived(site):
+    small = NewTopic(site.cluster.topic("events"), 1, 1, topic_configs={"max.message.bytes": "900"})
+    site.admin(lambda admin: admin.create_topics([small]))
+    events = [event("a"), event("b"), event("large", text="x" * 1000)]
+    source = write_lines(site.folder / "events.jsonl", events)
+    done = site.run("produce", source, "--rate", 2)
+    assert done.returncode == 1 and "(2 events and 0 feedback messages arrived)" in done.stderr
+    assert len(site.records("events")) == 2
+
+
+def test_produce_gives_up_on_a_broker_that_has_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr(produce, "_PATIENCE_SECONDS", 2)
+    with running_broker() as kafka:
+        site = Site(kafka.address, tmp_path)
+
+        def entries():
+            yield Event(**event("first"))
+            kafka.process.terminate()
+            kafka.process.wait()
+            yield Event(**event("second"))
+
+        sending = produce.produce(site.cluster, entries(), produce.Delivery(per_record=1), id)
+        with pytest.raises(RippleError, match=r"in time \(0 events .* up to 2 more may have"):
+            asyncio.run(sending)
+
+
+def test_consume_names_what_it_cannot_read_goes_on_and_fails_at_the_end(site):
+    site.send({"seq": 1}, topic="updates", headers=[("ripplekg-format", b"2")])
+    site.send(b"junk", {"seq": 2}, topic="updates")
+    done = site.run("consume", "--count", 1)
+    assert (done.returncode, done.stdout) == (1, '{"seq": 2}\n')
+    assert "partition 0, which has format 2" in done.stderr and "Error: 2 of" in done.stderr
+
+
+def test_consume_drops_a_repeated_set_but_not_that_of_an_event_that_came_back(site):
+    site.send({"seq": 1}, {"seq": 1, "worded": "otherwise"}, {"seq": 5}, topic="updates")
+    assert site.succeed("consume", "--idle-timeout", 0.5) == '{"seq": 1}\n{"seq": 5}\n'
 
 
 def test_consume_is_readable_on_a_terminal_and_json_lines_elsewhere(serving):

@@ -34,7 +34,7 @@ def decoded(value, headers=None):
 def test_each_message_is_accepted_or_rejected_and_the_log_keeps_it_as_it_is(array):
     batch = decoded(json.dumps(array).encode())
     places = [one.place for one in batch.accepted] + [one.index for one in batch.rejections]
-    assert places == [None] or sorted(places) == list(range(len(array)))
+    assert sorted(places) == list(range(len(array)))
     for rejection in batch.rejections:
         assert msgspec.json.decode(encode_rejection(rejection, 10**6), type=Rejection) == rejection
     record = encoder.encode(LogRecord.of(one.entry for one in batch.accepted))
@@ -48,6 +48,42 @@ def test_damaged_bytes_never_raise(place, cut, inserted):
     batch = decoded(whole[:place] + inserted + whole[place + cut :])
     assert len(batch) >= 1
     assert all(encode_rejection(one, 10**6) for one in batch.rejections)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        json.dumps(event(subject="\ud83d")).encode(),
+        json.dumps(event(meta={"\udc00": '"],[{'})).encode(),
+        json.dumps(event(meta={"x": [float("nan"), float("-inf")]})).encode(),
+        json.dumps(event(meta={"x": 1})).encode().replace(b"1}", b"1e999}"),
+        b'{"subject": "\xff"}',
+        b'{"subject": "a\nb", "escape": "\\q",}',
+        b"[" * 100_000 + b"]" * 100_000,
+        b"undefined",
+        b"",
+    ],
+    ids=lambda bad: repr(bad[-16:]),
+)
+def test_one_bad_element_rejects_only_itself(bad):
+    good = json.dumps(event(text='a \\", ] } [ {')).encode()
+    batch = decoded(b"[%s , %s,\n%s] " % (good, bad, good))
+    assert [(one.place, bytes(one.raw)) for one in batch.accepted] == [(0, good), (2, good)]
+    assert [(one.index, one.original) for one in batch.rejections] == [(1, bad)]
+
+
+@pytest.mark.parametrize("end", [b"", b', {"subject": "cut ]', b"}", b"] and more", b"]]"])
+def test_an_array_whose_end_cannot_be_told_is_rejected_whole(end):
+    batch = decoded(value := b"[" + json.dumps(event()).encode() + end)
+    assert not batch.accepted and [one.original for one in batch.rejections] == [value]
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [(7, "7"), ("t", "t"), ("", msgspec.UNSET), (None, msgspec.UNSET)]
+)
+def test_a_transaction_has_one_spelling(given, kept):
+    [accepted] = decoded(json.dumps(event(transaction=given)).encode()).accepted
+    assert accepted.entry.transaction == kept
 
 
 def test_a_byte_order_mark_and_blank_lines_do_no_harm():

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 import trustme
@@ -13,6 +14,8 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from ripplekg.errors import RippleError
+from ripplekg.settings import Settings
+from ripplekg.streams import cluster
 from ripplekg.streams.broker import free_ports, java_command, running_broker
 from tests.streams.harness import Site, event
 
@@ -52,9 +55,12 @@ def secured(tmp_path_factory):
     ports = free_ports(*[0] * len(protocols))
     at = {name: f"127.0.0.1:{port}" for name, port in zip(protocols, ports, strict=True)}
     protocols |= {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"}
+    advertised = [f"{name}://{at[name]}" for name in at if name != "BARE"]
+    advertised.append("BARE://" + at["BARE"].replace("127.0.0.1", "localhost"))
     properties = {
         "listeners": ",".join(["{listeners}", *(f"{name}://{at[name]}" for name in at)]),
         "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+        "advertised.listeners": ",".join(["{listeners}", *advertised]),
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": server,
         "ssl.truststore.type": "PEM",
@@ -98,7 +104,7 @@ def test_the_commands_get_in_and_keep_the_password_to_themselves(secured, tmp_pa
     source = tmp_path / "events.jsonl"
     source.write_text(json.dumps(event("through")))
     with Site(folder=tmp_path, **secured["both"]) as site:
-        worker = site.worker()
+        worker = site.worker(log_level="debug")
         produced = site.run("produce", source)
         consumed = site.run("consume", "--count", 1)
         assert json.loads(consumed.stdout)["event_id"] == "through"
@@ -124,6 +130,33 @@ def test_wrong_credentials_give_their_cause(secured, tmp_path, way, changes, wor
     with pytest.raises(RippleError, match=words) as raised, site.cluster.explaining_errors():
         site.create_topics()
     assert "wrong-secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("broker", "changes", "is_refused"),
+    [
+        ("kafka.invalid:9092", {}, True),
+        ("127.0.0.1:9092,192.0.2.1:9092", {}, True),
+        ("127.0.0.1.invalid:9092", {}, True),
+        ("127.0.0.1:9092,localhost:9092,[::1]:9092", {}, False),
+        ("kafka.invalid:9092", {"plaintext_password": True}, False),
+        ("kafka.invalid:9092", {"tls": True}, False),
+        ("kafka.invalid:9092", {"sasl_mechanism": "SCRAM-SHA-512"}, False),
+    ],
+)
+def test_a_password_leaves_the_machine_in_the_clear_only_if_asked(broker, changes, is_refused):
+    """Making a Cluster opens no connection."""
+    login = {"sasl_mechanism": "PLAIN", "sasl_username": "ripple", "sasl_password": PASSWORD}
+    with pytest.raises(RippleError, match="in the clear") if is_refused else nullcontext():
+        cluster.Cluster(Settings(broker=broker, **login | changes))
+
+
+def test_nor_does_it_go_to_a_host_that_a_broker_on_loopback_names(secured, tmp_path, monkeypatch):
+    site = Site(folder=tmp_path, **secured["bare"] | {"sasl_mechanism": "PLAIN"})
+    site.create_topics()
+    monkeypatch.setattr(cluster, "is_loopback", lambda host: host == "127.0.0.1")
+    with pytest.raises(RippleError, match="to localhost in the clear"):
+        site.create_topics()
 
 
 @pytest.mark.parametrize(

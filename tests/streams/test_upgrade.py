@@ -42,10 +42,10 @@ def test_a_rolling_restart_under_load_loses_nothing(site):
     assert {tuple(one.headers) for one in records} == {(("ripplekg-format", b"1"),)}
 
 
-def test_a_newer_message_stops_a_reader_and_a_redelivery_undoes_no_correction(site):
+def test_a_redelivery_undoes_no_correction(site):
     site.send([event("e"), confirming("e", "old")], confirming("e", "new"))
     site.send(event("odd"), headers=[("ripplekg-format", b"one")])
-    worker = site.worker()
+    site.worker()
     assert site.read("rejected", 1)[0]["field"] == "ripplekg-format"
     until(lambda: site.committed() == 3)
 
@@ -56,11 +56,6 @@ def test_a_newer_message_stops_a_reader_and_a_redelivery_undoes_no_correction(si
     site.send(event("after"))
     assert site.sets(2)["after"]["seq"] == 4
     until(lambda: site.committed() == 4)
-
-    site.send(event("newer"), headers=[("ripplekg-format", b"2")])
-    words = "offset 4 of .*events partition 0 has format 2, .* upgrade"
-    assert worker.error() and worker.says(words) and site.committed() == 4
-    assert "has format 2" in site.run("consume", "--topic", "events").stderr
 
 
 def follow(site, role):

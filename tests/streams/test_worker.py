@@ -127,6 +127,23 @@ def test_one_bad_event_does_not_spoil_its_array(serving):
     assert {"left", "right"} <= serving.sets(2).keys()
 
 
+def test_a_lone_surrogate_and_a_nan_spoil_only_their_messages(serving):
+    odd = [event("half", subject="\ud83d"), event("nan", meta={"x": float("nan")})]
+    rejections = rejections_of(serving, [odd[0], event("between"), odd[1]])
+    assert [original(one) for one in rejections] == [json.dumps(one).encode() for one in odd]
+    assert "between" in serving.sets(1)
+
+
+def test_a_record_of_a_newer_format_is_rejected_whole_and_can_be_sent_again(serving):
+    array = [event("newer 1"), event("newer 2")]
+    [rejection] = rejections_of(serving, array, headers=[("ripplekg-format", b"2")])
+    assert (rejection["field"], rejection["value"]) == ("ripplekg-format", "2")
+    assert "newer 1" not in serving.sets(1)
+    assert "newer 1" in serving.succeed("consume", "--topic", "events", "--idle-timeout", 0.5)
+    serving.send(original(rejection))
+    assert {"newer 1", "newer 2"} <= settle(serving).keys()
+
+
 def test_the_future_is_judged_from_the_timestamp_of_the_record(serving):
     in_2015 = 1_420_070_400_000
     [rejection] = rejections_of(serving, event("ahead", time="2020-01-01"), timestamp_ms=in_2015)
