@@ -52,7 +52,7 @@ class AllPairsEngine(Engine):
         return [Hop(batch.events, np.concatenate(parts), truncated) for parts in kept]
 
     def pairs(self, batch: Batch) -> Iterator[Pairs]:
-        """For each event that the patterns expect anything of, under the relations they change."""
+        """Yield pairs for each event that patterns match, under the relations they change."""
         patterns = Engine(
             self.graph, self.book, self.hops, None, self.max_candidates, self.lifetimes
         )
@@ -69,7 +69,7 @@ class AllPairsEngine(Engine):
                 yield Pairs(event, changes, cut or any(hop.truncated[event] for hop in hops))
 
     def _in_order(self, kinds: set[tuple[int, int]]) -> Array:
-        """By name, since no result may depend on how relations are numbered."""
+        """Sort (op, relation) by name, since no result may depend on relation numbers."""
         names = self.graph.relations.names
         named = [(names[relation], op, relation) for op, relation in kinds if relation != NONE]
         return np.array([kind[1:] for kind in sorted(named)], np.int64)

@@ -15,7 +15,7 @@ _FACTS_A_STEP, _MOST_STEPS, _MOST_EPOCHS = 1024, 500, 10
 
 
 class DistMult(Network):
-    """Also the base of the methods that put an encoder between the embeddings and the score."""
+    """Scores a triple by the product of its embeddings. Subclasses put an encoder before that."""
 
     def __init__(self, card: Card, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
@@ -38,7 +38,7 @@ class DistMult(Network):
         return self.link(next(ends), relations.index_select(0, kinds), next(ends)), 0
 
     def learn_facts(self, facts: Tensor) -> None:
-        """Both papers' training: facts outrank corrupted ones by a margin, with unit entities.
+        """Train facts to outrank corrupted ones by a margin, with unit entities (both papers).
 
         facts: [count, 3], as rows of the card.
         """

@@ -159,7 +159,10 @@ def _tuned(network: Network, steps: list[_Step], validation: list[_Step], balanc
 
 
 def _true_weight(steps: list[_Step], balanced: bool) -> float:
-    """Among all pairs, true chances would crowd below the lowest threshold but 0."""
+    """The weight of a true candidate in the loss.
+
+    Among all pairs, unweighted chances would crowd below the lowest threshold but 0.
+    """
     true = torch.cat([step.true for step in steps])
     return max(int((~true).sum()), 1) / max(int(true.sum()), 1) if balanced else 1.0
 
@@ -203,7 +206,7 @@ def _steps(
 
 
 def _with_context(training: Training, card: Card, folder: Path) -> Training:
-    """The student's text, if there is one, and then only events that it was not tuned on."""
+    """Add the source of text to the folder, and drop the events that a student was tuned on."""
     card.context = "student" if training.settings.student else "template"
     examples = training.examples[0]
     times = training.lessons.batch.views["time"][examples.candidates["event"]]
@@ -213,14 +216,17 @@ def _with_context(training: Training, card: Card, folder: Path) -> Training:
 
 
 def _facts(training: Training) -> Array:
-    """Those that were added in the training period."""
+    """The facts that were added in the training period."""
     history = training.graph.history
     added = history["fact"][(history["time"] < training.train_until) & (history["op"] == ADD)]
     return np.asarray(training.graph.index.facts[np.unique(added)])
 
 
 def _card(method: type[Network], training: Training, facts: Array) -> Card:
-    """An entity with a single fact stays unknown, so that the unknown one is trained too."""
+    """Choose the names that get embeddings.
+
+    An entity with a single fact stays unknown, so that the unknown one is trained too.
+    """
     graph, candidates = training.graph, training.examples[0].candidates
     counts = np.bincount(np.concatenate([facts["subject"], facts["object"]]))
     common = np.argsort(-counts, kind="stable")[: min(_MOST_ENTITIES, (counts > 1).sum())]

@@ -78,7 +78,7 @@ class _CompGcnLayer(nn.Module):
         self.norm = nn.LayerNorm(WIDTH)
 
     def forward(self, nodes: Tensor, relations: Tensor, x: Tensors) -> tuple[Tensor, Tensor]:
-        """relations: those of `Network`'s kinds, two for each relation, then its inverse."""
+        """Update nodes and relations. Those are `Network`'s two kinds of each, then the inverse."""
         total = self.loop(nodes * self.loop_relation)
         forward, starts, ends = 2 * x["edge_relation"], x["edge_start"], x["edge_end"]
         for weight, senders, kinds, receivers in (

@@ -61,7 +61,7 @@ class Hitter(DistMult):
         return scores, _OWN_LOSS * loss
 
     def _neighbours(self, x: Tensors) -> Tensor:
-        """[nodes, CONTEXT_FACTS, WIDTH]"""
+        """Encode each node's context facts, as [nodes, CONTEXT_FACTS, WIDTH]."""
         relation, incoming = x["context_relation"].flatten(), x["context_direction"].flatten() > 0
         relations = self.relations(2 * relation).where(incoming[:, None], self.inverses(relation))
         pairs = self._pairs(self.entities(x["context_entity"].flatten()), relations)

@@ -13,7 +13,7 @@ Tensors = dict[str, Tensor]
 
 
 class Network(nn.Module):
-    """A method scores triples. To delete a fact counts as a relation of its own."""
+    """A network that scores triples. To delete a fact counts as a relation of its own."""
 
     reads: ClassVar[tuple[Reading, ...]] = ()
     # The middle of the three rates that are tried, and a training's length.

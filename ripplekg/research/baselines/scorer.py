@@ -83,7 +83,7 @@ class Reader:
         return _rows(numbers, self._graph.relations.names, self._relation_rows)
 
     def read(self, batch: Batch, scene: Scene, candidates: Array) -> Inputs:
-        """For candidates of one event. Its subgraph is their ends and its own."""
+        """Build the inputs for one event's candidates. Its subgraph is their ends and its own."""
         event = int(candidates["event"][0])
         own = batch.events[event : event + 1]
         ends = [rows[end] for rows in (candidates, own) for end in ("subject", "object")]

@@ -40,7 +40,7 @@ class TiterEvidence:
 
 
 class TiterScorer:
-    """Platt scaling, apart for additions and deletions, turns the evidence into a chance."""
+    """Turns TiTer's evidence into a chance, by Platt scaling for each operation."""
 
     def __init__(self, folder: Path, graph: Graph, provider: str) -> None:
         self._evidence = TiterEvidence(folder, graph, provider)

@@ -88,7 +88,7 @@ class Benchmark:
     def with_noise(
         self, training: float, calibration: float, seed: int
     ) -> tuple[Material, Periods]:
-        """With these shares of the labels spoilt. Those of the test events stay clean."""
+        """The labels, with these shares spoilt. Those of the test events stay clean."""
 
         def spoilt(labels: Labels, share: float) -> Labels:
             return with_noise(labels, self._material.graph, share, seed) if share else labels

@@ -30,7 +30,7 @@ _TIMED_GRIDS = (6, 11, 21)
 
 
 class Ranking(Struct):
-    """Over all the test candidates. A true update that is not among them is a miss."""
+    """How a scorer ranks all the test candidates. A true update not among them is a miss."""
 
     f1: float  # this and the next two at the threshold with the best F1 on the calibration events
     accuracy: float
@@ -77,7 +77,10 @@ class Measures(Struct):
 
 
 def measure(engine: Engine, periods: Periods, delta: float, timed: bool) -> Measures:
-    """With `timed`, calibration is also run afresh, against the clock, on grids of each size."""
+    """Calibrate an engine by each method, and measure its ranking and its sets on the test events.
+
+    With `timed`, calibration is also run afresh, against the clock, on grids of each size.
+    """
     guide, calibration, test = periods
     held_out = all_candidates(engine, calibration)
     started = time.process_time()

@@ -28,7 +28,7 @@ def plot_results(results: Sequence[Result], out: Path) -> None:
 
 
 def _sizes_by_method(figure: SubFigure, results: Sequence[Result], rows: int) -> None:
-    """Figures 4 and 7."""
+    """Plot set sizes by calibration method: Figures 4 and 7."""
     width = 0.08 / len(METHODS)
     for place, result in enumerate(results, 1):
         axes = figure.add_subplot(rows, _PANELS_A_ROW, place)
@@ -47,7 +47,7 @@ def _sizes_by_method(figure: SubFigure, results: Sequence[Result], rows: int) ->
 
 
 def _validity(axes: Axes, results: Sequence[Result]) -> None:
-    """Figure 5."""
+    """Plot how often coverage is valid: Figure 5."""
     shares = [
         np.mean([one.measures.at(method, alpha).valid for one in results for alpha in ALPHAS])
         for method in METHODS
@@ -59,7 +59,7 @@ def _validity(axes: Axes, results: Sequence[Result]) -> None:
 
 
 def _sizes_by_scorer(axes: Axes, results: Sequence[Result]) -> None:
-    """Figure 6."""
+    """Plot set sizes by scorer: Figure 6."""
     for number, result in enumerate(results):
         sizes = [result.measures.at(EQUATION_5, alpha).size for alpha in ALPHAS]
         style = ".-" if number < 10 else ".--"  # there are ten colours

@@ -51,7 +51,7 @@ def run_variants(
     recorded: Sequence[str],
     out: Path,
 ) -> list[Result]:
-    """`recorded` names the settings that a result depends on."""
+    """Run the variants that have no result yet. A result depends on the `recorded` settings."""
     benchmark = cache(lambda: Benchmark(entries, truth, protocol, settings))
     (out / "results").mkdir(parents=True, exist_ok=True)
     results = []

@@ -41,7 +41,7 @@ class Variant(NamedTuple):
 def variants_of(
     names: Sequence[str], candidates: Sequence[str], settings: Settings, learning: Sequence[str]
 ) -> list[Variant]:
-    """A name is `SCORER[,SETTING=VALUE]...`, with settings from among those of `learning`."""
+    """Parse names of the form `SCORER[,SETTING=VALUE]...`, with settings from `learning`."""
     changeable = [name for name in learning if name not in _SHARED] + [*_NOISES]
     parsed = [_parse(name, settings, changeable) for name in dict.fromkeys(names or _USUAL)]
     variants = [
