@@ -168,7 +168,20 @@ class Rejection(Struct, kw_only=True):
     partition: int
     offset: int
     index: Annotated[int | None, Meta(description="Place in the record's array")] = None
+    headers: Annotated[dict[str, str], Meta(description="The record's own")] = {}
     original: Annotated[bytes | None, Meta(description="The message as received")] = None
+
+
+class Expiry(Struct, frozen=True):
+    """The promise ends `after` this much event time from its evidence, or from the latest label.
+
+    Labels count only while a trainer checks them: complete `feedback`, or all `events` if a pack or
+    the history labels them.
+    """
+
+    evidence: int
+    after: int
+    labels: Literal["none", "feedback", "events"] = "none"
 
 
 class Activation(Struct, frozen=True, kw_only=True):
@@ -186,9 +199,7 @@ class Activation(Struct, frozen=True, kw_only=True):
     chosen_at: int = 0  # names the choice in `chosen.json` that this carries out
     fresh_start: bool = True  # whether the alarm and threshold control forget what came before
     doubts: tuple[Doubt, ...] = ()  # why nothing is promised
-    # The event times at which the two promises end unless they are renewed. None in format 1.
-    valid_until: int | None = None
-    forecast_valid_until: int | None = None
+    expiry: Expiry | None = None  # None in format 1, whose promises had no end
     changed_at: int | None = None  # under an alarm, the seq at which the losses began to rise
     sure_alarm: bool = False
     forecast_alarm: bool = False
@@ -213,7 +224,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
     seq: int = 0
     clock: int | None = None
-    rules: str | None = None  # the digest of the pack that gave the labels
+    setup: str | None = None  # a digest of the rule pack and the settings for learning
     failures: int = 0  # tests on held-out labels since one last certified a model
 
 

@@ -19,35 +19,36 @@ class Outcome(NamedTuple):
     """One update set against its event's whole true cascade."""
 
     seq: int
-    found: list[Change]
-    missed: list[Change]
+    true: int  # updates in the cascade; one that is too large to list counts as one, and as missed
+    hits: int
     proposed: int
     sure: int
-    sure_found: int
-    cut: bool = False  # too large to list: it counts as one update, and as missed
-
-    @property
-    def true(self) -> int:
-        return len(self.found) + len(self.missed) + self.cut
+    sure_hits: int
+    # The true updates by name, for the recall of each kind. They may be left out to save memory.
+    found: Sequence[Change] = ()
+    missed: Sequence[Change] = ()
 
     @property
     def loss(self) -> float:
-        """Defined only if there is a true cascade."""
-        return (len(self.missed) + self.cut) / self.true
+        """The share of the cascade that was missed. Defined only if there is one."""
+        return (self.true - self.hits) / self.true
 
 
 def outcome_of(published: UpdateSet, cascade: Iterable[Change] | None) -> Outcome:
     if cascade is None:
-        return Outcome(published.seq, [], [], 0, 0, 0, cut=True)
+        return Outcome(published.seq, 1, 0, 0, 0, 0)
     tiers = {(u.op, u.subject, u.relation, u.object): u.tier for u in published.updates}
     true = {(c.op, c.subject, c.relation, c.object): c for c in cascade}
+    found = [change for key, change in true.items() if key in tiers]
     return Outcome(
         published.seq,
-        found=[change for key, change in true.items() if key in tiers],
-        missed=[change for key, change in true.items() if key not in tiers],
+        true=len(true),
+        hits=len(found),
         proposed=len(tiers),
         sure=sum(tier == "sure" for tier in tiers.values()),
-        sure_found=sum(tiers.get(key) == "sure" for key in true),
+        sure_hits=sum(tiers.get(key) == "sure" for key in true),
+        found=found,
+        missed=[change for key, change in true.items() if key not in tiers],
     )
 
 
@@ -72,7 +73,7 @@ def coverage_of(outcomes: Sequence[Outcome], delta: float) -> Coverage:
     losses = [outcome.loss for outcome in outcomes if outcome.true]
     true = sum(outcome.true for outcome in outcomes)
     proposed = sum(outcome.proposed for outcome in outcomes)
-    sure_found = sum(outcome.sure_found for outcome in outcomes)
+    sure_found = sum(outcome.sure_hits for outcome in outcomes)
     recall = _ratio(len(losses) - math.fsum(losses), len(losses))
     low, high = (None, None) if recall is None else _bounds(recall, len(losses), delta)
     return Coverage(
@@ -84,7 +85,7 @@ def coverage_of(outcomes: Sequence[Outcome], delta: float) -> Coverage:
         recall_low=low,
         recall_high=high,
         whole_cascades=_ratio(losses.count(0), len(losses)),
-        precision=_ratio(sum(len(outcome.found) for outcome in outcomes), proposed),
+        precision=_ratio(sum(outcome.hits for outcome in outcomes), proposed),
         proposals_per_true_update=_ratio(proposed, true),
         sure_share=_ratio(sure_found, true),
         sure_precision=_ratio(sure_found, sum(outcome.sure for outcome in outcomes)),

@@ -15,7 +15,7 @@ from ripplekg.storage.jit import kernel
 from ripplekg.times import FOREVER, parse_duration
 
 _THRESHOLDS = np.geomspace(1e-4, 1, 400)
-_MOST_LABELS = 20_000
+_FEW_LABELS, _MOST_LABELS = 100, 20_000
 
 
 class ForecastCalibration(msgspec.Struct, frozen=True):
@@ -88,9 +88,23 @@ def calibrate_forecast(
     An event's loss is the share of its following objects that its forecast misses. The share of
     all following objects must pass the same test, since busy subjects have more, and harder, ones.
     One subject's events in one tick are far from independent, and so count as one label.
+
+    Only events whose whole horizon has passed can certify. Of the later ones just the quick
+    recurrences are known, which are the easy ones; they set a threshold if nothing else can.
     """
-    times = graph.history["time"]
+    horizon, times = parse_duration(settings.forecast_horizon), graph.history["time"]
     rows = np.flatnonzero(graph.history["event"] & (times >= start) & (times < until))
+    found = _calibrate(forecaster, graph, rows[times[rows] + horizon < until], until, settings)
+    if found.certified or found.label_count >= _FEW_LABELS:
+        return found
+    reason = f"{found.reason}; an event has one once --forecast-horizon has passed"
+    rough = _calibrate(forecaster, graph, rows, until, settings)
+    return msgspec.structs.replace(rough, certified=False, reason=reason)
+
+
+def _calibrate(
+    forecaster: Forecaster, graph: Graph, rows: Array, until: int, settings: Settings
+) -> ForecastCalibration:
     places, objects = next_objects(graph, rows, parse_duration(settings.forecast_horizon), until)
     recent = places >= np.unique(places)[-_MOST_LABELS:].min(initial=len(rows))
     labelled, places = np.unique(places[recent], return_inverse=True)

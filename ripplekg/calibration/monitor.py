@@ -1,148 +1,186 @@
-"""The monitor: measures what was really published, as its labels come in."""
+"""The monitor: measures what was really published, as its labels come in.
 
-from collections import OrderedDict, deque
+Which labels count, and their order, follow from the log. So a monitor that has just started comes
+to the same verdict as one that has run all along.
+"""
+
+import heapq
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress, takewhile
+from itertools import compress, islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from ripplekg.calibration.control import Alarm, Controller
+from ripplekg.calibration.control import Alarm, Control, alarm_after, control_after
 from ripplekg.calibration.coverage import Outcome, outcome_of
-from ripplekg.calibration.forecast import forecast_labels
 from ripplekg.calibration.truth import Truth
 from ripplekg.messages import UpdateSet
 from ripplekg.settings import Settings
 from ripplekg.storage.arrays import NONE
-from ripplekg.storage.graph import Graph
 from ripplekg.storage.replica import Replica
 
-REMEMBERED = 100_000  # labelled events
+# The latest so many feedbacks count and, if events label themselves, as many events.
+REMEMBERED = 100_000
 
-_REMEMBERED_UPDATES = 2_000_000  # true ones, in all
-_EVENTS_AT_ONCE = 250
+_NAMED_UPDATES = 2_000_000  # true ones, in all
+_EVENTS_AT_ONCE, _EVENTS_A_STEP = 250, 10_000
 
-_decoder = msgspec.json.Decoder(UpdateSet)
+# Looks up the encoded update sets of seqs, leaving out those that it lacks.
+Published = Callable[[Sequence[int]], Mapping[int, bytes]]
+
+_decode = msgspec.json.Decoder(UpdateSet).decode
+
+
+class Verdict(NamedTuple):
+    """What the labels say of the sets since the last fresh start."""
+
+    control: Control = Control()
+    alarm: Alarm = Alarm()
+    changed_at: int = 0  # the first seq of the alarm's run of losses
+    sure_alarm: Alarm = Alarm()
 
 
 class Monitor:
-    """`published` looks up the encoded update sets of seqs, leaving out those that it lacks."""
-
     def __init__(
-        self,
-        replica: Replica,
-        truth: Truth,
-        settings: Settings,
-        published: Callable[[Sequence[int]], Mapping[int, bytes]],
+        self, replica: Replica, truth: Truth, settings: Settings, published: Published
     ) -> None:
         self._replica, self._truth, self._settings = replica, truth, settings
         self._published = published
-        self.outcomes: OrderedDict[int, Outcome] = OrderedDict()  # by seq, in order of arrival
-        self._updates = 0
-        self.labels_seen = 0
-        self.cascades_seen = 0
-        self._epoch = self._model_since = 0
-        self._restart()
+        self._outcomes: dict[int, Outcome] = {}  # by the event's seq
+        self._label_seqs: dict[int, int] = {}  # likewise: where on the log its label came
+        self._named = 0
+        self._waiting: dict[str, None] = {}  # events that label themselves, and are yet to be seen
+        self._horizons = 0, 0  # the first seqs that count, of events and of feedback
+        self._verdict: tuple[object, Verdict] | None = None
+        self._recall()
 
-    def measure(self, event_ids: Iterable[str]) -> None:
-        """Look at events whose update set or whose label is new, or has changed."""
-        ids, receipts = list(dict.fromkeys(event_ids)), self._replica.receipts
-        places = receipts.places(ids)
+    def _recall(self) -> None:
+        """Measure the labels that the log already holds."""
+        receipts = self._replica.receipts
+        places = receipts.latest(REMEMBERED if self._truth.labels_every_event else 0)
+        self.note(receipts.ids(places[~receipts.backfilled(places)]))
+        said = self._replica.feedback
+        self.note(heapq.nlargest(REMEMBERED, said, key=lambda event_id: said[event_id][0]))
+        while self.measure_waiting():
+            pass
+
+    def note(self, event_ids: Iterable[str]) -> None:
+        """Take in events whose set or label is new or has changed. Feedback is measured at once."""
+        replica, urgent = self._replica, []
+        for event_id in dict.fromkeys(event_ids):
+            if event_id in replica.feedback:
+                urgent.append(event_id)
+            elif self._truth.labels_every_event:
+                self._waiting[event_id] = None
+        for event_id in list(islice(self._waiting, max(len(self._waiting) - REMEMBERED, 0))):
+            del self._waiting[event_id]
+        self._measure(urgent)
+
+    def drop_retracted(self) -> None:
+        graph, seqs = self._replica.graph, np.fromiter(self._outcomes, np.int64)
+        for seq in seqs[graph.history["withdrawn"][graph.rows_of(seqs)]].tolist():
+            self._drop(seq)
+
+    def measure_waiting(self) -> bool:
+        """Measure some of the events whose labels are due. Returns whether there were any."""
+        due = self._truth.due(self._replica, list(self._waiting))[:_EVENTS_A_STEP]
+        for event_id in due:
+            del self._waiting[event_id]
+        self._measure(due)
+        self._forget_old()
+        return bool(due)
+
+    def outcomes(self) -> list[Outcome]:
+        """In the order in which their labels came."""
+        return self._in_order(self._outcomes.values())
+
+    def cascades_since(self, seq: int) -> int:
+        """How many true cascades have been labelled after this place in the log."""
+        labels = self._label_seqs
+        return sum(labels[one.seq] > seq for one in self._outcomes.values() if one.true)
+
+    @property
+    def latest_label(self) -> int:
+        return max(self._label_seqs.values(), default=0)
+
+    def evidence(self) -> list[int]:
+        """The seqs of the sets that a verdict rests on."""
+        return [one.seq for one in self._outcomes.values() if one.true or one.sure]
+
+    def remembers(self, seq: int) -> bool:
+        """Whether the labels of this event and of all later ones still count."""
+        return max(self._horizons) <= seq and seq in self._published([seq])
+
+    def verdict(self, alpha: float) -> Verdict:
+        """Judge the losses against `alpha`. A fresh start leaves earlier sets out."""
+        activations, settings = self._replica.activations, self._settings
+        starts = activations.latest(lambda one: one.fresh_start), activations.model_since, alpha
+        if self._verdict is None or self._verdict[0] != starts:
+            known = self._outcomes.values()
+            cascades = self._in_order(one for one in known if one.true and one.seq > starts[0])
+            sure = self._in_order(one for one in known if one.sure and one.seq > starts[1])
+            losses = np.array([one.loss for one in cascades]), np.ones(len(cascades))
+            alarm = alarm_after(*losses, alpha, settings.delta)
+            errors = np.array([1 - one.sure_hits / one.sure for one in sure]), np.ones(len(sure))
+            self._verdict = (
+                starts,
+                Verdict(
+                    control_after(*losses, alpha),
+                    alarm,
+                    min((one.seq for one in cascades[alarm.change :]), default=0),
+                    alarm_after(*errors, 1 - settings.sure_precision, settings.delta),
+                ),
+            )
+        return self._verdict[1]
+
+    def _in_order(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
+        return sorted(outcomes, key=lambda one: (self._label_seqs[one.seq], one.seq))
+
+    def _measure(self, event_ids: list[str]) -> None:
+        replica = self._replica
+        places = replica.receipts.places(event_ids)
         known = places != NONE
-        pairs = list(zip(compress(ids, known), receipts.seqs(places[known]).tolist(), strict=True))
-        starts = range(0, len(pairs), _EVENTS_AT_ONCE)
-        if sum(self._measure(dict(pairs[start : start + _EVENTS_AT_ONCE])) for start in starts):
-            self._restart()
+        seqs = replica.receipts.seqs(places[known]).tolist()
+        pairs = sorted(zip(seqs, compress(event_ids, known), strict=True))
+        for start in range(0, len(pairs), _EVENTS_AT_ONCE):
+            part = dict(pairs[start : start + _EVENTS_AT_ONCE])
+            bodies = self._published(list(part))
+            sets = [_decode(bodies[seq]) for seq in part if seq in bodies]
+            sets = [one for one in sets if one.audit or not self._settings.audit_only]
+            cascades = self._truth.cascades(replica, [one.event_id for one in sets])
+            for one in sets:
+                self._drop(one.seq)
+                if one.event_id in cascades:
+                    self._outcomes[one.seq] = outcome = outcome_of(one, cascades[one.event_id])
+                    self._named += len(outcome.found) + len(outcome.missed)
+                    label_seq, said = replica.feedback.get(one.event_id, (0, None))
+                    self._label_seqs[one.seq] = label_seq if said and said.complete else one.seq
+            self._leave_out_names()
 
-    def _measure(self, seqs: dict[str, int]) -> bool:
-        """Returns whether an earlier outcome was corrected."""
-        bodies = self._published(list(seqs.values()))
-        sets = {one: _decoder.decode(bodies[seq]) for one, seq in seqs.items() if seq in bodies}
-        sets = {one: s for one, s in sets.items() if s.audit or not self._settings.audit_only}
-        cascades = self._truth.cascades(self._replica, list(sets))
-        corrected = False
-        for event_id, published in sets.items():
-            old = self.outcomes.get(published.seq)
-            self._updates -= old.true if old else 0
-            if event_id not in cascades:
-                corrected |= self.outcomes.pop(published.seq, None) is not None
-                continue
-            new = self.outcomes[published.seq] = outcome_of(published, cascades[event_id])
-            self._updates += new.true
-            if old is None:
-                self.labels_seen += 1
-                self.cascades_seen += bool(new.true)
-                self._observe(new)
-            corrected |= old is not None and old != new
-        while len(self.outcomes) > REMEMBERED or self._updates > _REMEMBERED_UPDATES:
-            self._updates -= self.outcomes.popitem(last=False)[1].true
-        return corrected
+    def _drop(self, seq: int) -> None:
+        self._verdict = None
+        if old := self._outcomes.pop(seq, None):
+            self._named -= len(old.found) + len(old.missed)
+            del self._label_seqs[seq]
 
-    def follow_activations(self) -> None:
-        """After a fresh start, the sets of earlier models no longer steer or alarm."""
-        activations = self._replica.activations
-        epoch = next((seq for seq, one in reversed(activations) if one.fresh_start), 0)
-        of_model = takewhile(
-            lambda one: one[1].model == activations[-1][1].model, activations[::-1]
+    def _leave_out_names(self) -> None:
+        if self._named > _NAMED_UPDATES:
+            for seq, one in self._outcomes.items():
+                self._named -= len(one.found) + len(one.missed)
+                self._outcomes[seq] = one._replace(found=(), missed=())
+                if self._named <= _NAMED_UPDATES // 2:
+                    break
+
+    def _forget_old(self) -> None:
+        receipts, labels = self._replica.receipts, self._replica.label_seqs
+        is_full = self._truth.labels_every_event and len(receipts) > REMEMBERED
+        horizons = (
+            int(receipts.seqs(receipts.latest(REMEMBERED)[:1])[0]) if is_full else 0,
+            labels[-REMEMBERED] if len(labels) > REMEMBERED else 0,
         )
-        model_since = min((seq for seq, _ in of_model), default=0)
-        if (epoch, model_since) != (self._epoch, self._model_since):
-            self._epoch, self._model_since = epoch, model_since
-            self._restart()
-
-    def first_seq_since_change(self) -> int:
-        """Where in the log the losses began to rise, by the alarm's estimate."""
-        seqs = [one.seq for one in self.outcomes.values() if one.true and one.seq > self._epoch]
-        return min(seqs[-self.alarm.losses_since_change :], default=0)
-
-    def _restart(self) -> None:
-        self.controller = Controller(self._settings.alpha)
-        self.alarm = Alarm(self._settings.alpha, self._settings.delta)
-        self.sure_alarm = Alarm(1 - self._settings.sure_precision, self._settings.delta)
-        for outcome in self.outcomes.values():
-            self._observe(outcome)
-
-    def _observe(self, outcome: Outcome) -> None:
-        if outcome.true and outcome.seq > self._epoch:
-            self.controller.observe(outcome.loss)
-            self.alarm.observe(outcome.loss)
-        if outcome.sure and outcome.seq > self._model_since:
-            self.sure_alarm.observe(1 - outcome.sure_found / outcome.sure)
-
-
-class ForecastMonitor:
-    """Holds each published forecast until the stream has shown what followed."""
-
-    def __init__(self, graph: Graph, horizon: int, remembered: int | None = REMEMBERED) -> None:
-        self._graph, self._horizon = graph, horizon
-        self._waiting: deque[tuple[int, list[str]]] = deque(maxlen=remembered)
-        # For each forecast that recurred: objects found, objects that followed, its size.
-        self._results: deque[tuple[int, int, int]] = deque(maxlen=remembered)
-
-    def saw(self, sets: Iterable[UpdateSet]) -> None:
-        for one in sets:
-            if one.forecast:
-                self._waiting.append(
-                    (one.seq, [expected.object for expected in one.forecast.objects])
-                )
-
-    def measure(self) -> dict[str, float]:
-        """Empty until a forecast has a label."""
-        waiting = list(self._waiting)
-        self._waiting.clear()
-        seqs = np.array([seq for seq, _ in waiting], np.int64)
-        labels = forecast_labels(self._graph, seqs, self._horizon)
-        for (seq, objects), label in zip(waiting, labels, strict=True):
-            if label is None:
-                self._waiting.append((seq, objects))
-            elif label:
-                self._results.append((len(label.intersection(objects)), len(label), len(objects)))
-        if not self._results:
-            return {}
-        found, followed, sizes = np.array(self._results).T
-        return {
-            "labels": len(found),
-            "coverage": float(np.mean(found / followed)),
-            "share_of_objects": float(found.sum() / followed.sum()),
-            "mean_size": float(sizes.mean()),
-        }
+        self._horizons = horizons
+        if any(horizons):
+            by_label = self._label_seqs.items()
+            for seq in [seq for seq, label in by_label if label < horizons[label != seq]]:
+                self._drop(seq)

@@ -23,14 +23,14 @@ _OTHER_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 
 
 def calibrate(
-    engine: Engine, held_out: Labels, guide: Labels, settings: Settings, rivals: int = 1
+    engine: Engine, held_out: Labels, guide: Labels, settings: Settings, share: float = 1
 ) -> Calibration:
     """Certify thresholds on `held_out`. `guide`, of earlier events, only orders the tests.
 
-    `rivals` models that are tested on the same events, to pick one, share delta.
+    The test spends a `share` of delta, since rival models and earlier attempts have theirs.
     """
     held_out, guide = (labels.take(labels.complete) for labels in (held_out, guide))
-    delta = settings.delta / rivals
+    delta = settings.delta * share
     sweeps = sweep(engine, held_out, GRID), sweep(engine, guide, GRID)
     calibration = choose(*sweeps, settings.alpha, delta)
     calibration.guarantee = Guarantee(settings.alpha, settings.delta, not calibration.reason)

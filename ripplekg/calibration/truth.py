@@ -1,6 +1,7 @@
 """Where the truth about an event comes from: its feedback, or else a rule pack."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -44,8 +45,17 @@ class Truth:
     def digest(self) -> str | None:
         return self.pack.digest if self.pack else None
 
-    def is_due(self, event_time: int, now: int) -> bool:
-        return self.pack is None or event_time + self._delay <= now
+    @property
+    def labels_every_event(self) -> bool:
+        """Whether events have labels without feedback."""
+        return self.pack is not None
+
+    def due(self, replica: Replica, event_ids: list[str], now: int | None = None) -> list[str]:
+        """Those of these events whose labels have come by an event time, or by the log's clock."""
+        if self.pack is None or not self._delay:
+            return event_ids
+        times = replica.receipts.times(replica.receipts.places(event_ids))
+        return list(compress(event_ids, times + self._delay <= (now or replica.clock)))
 
     def warn_of_unknown_relations(self, in_data: Collection[str]) -> None:
         for warning in self.pack.unknown_relations(in_data) if self.pack else ():

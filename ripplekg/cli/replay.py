@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @with_source
 @with_history
 @click.option("--out", type=FOLDER, required=True, help="Folder for the results.")
-@click.option("--retrain-every", type=Duration(), help="Run the live loop, with such snapshots.")
+@click.option("--retrain-every", type=Duration(), help="Run the live loop, with such periods.")
 @click.option("--feedback-delay", type=Duration(), default="0d", help="Labels come this late.")
 @click.option(
     "--later-rules",

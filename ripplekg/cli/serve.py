@@ -8,8 +8,16 @@ from ripplekg.cli.train import LEARNING_SETTINGS
 from ripplekg.settings import Settings
 
 _TRAINER_SETTINGS = (
-    *("home", *LEARNING_SETTINGS, "retrain_every", "stale_after", "apply_sure", "keep_models"),
-    *("keep_sets", "http_host", "http_port", *KAFKA_SETTINGS),
+    *(
+        "home",
+        *LEARNING_SETTINGS,
+        "retrain_every",
+        "stale_after",
+        "trainer_timeout",
+        "apply_sure",
+        "keep_models",
+    ),
+    *("keep_sets", "http_host", "http_port", "log_level", *KAFKA_SETTINGS),
 )
 
 
@@ -27,7 +35,7 @@ def serve(settings: Settings) -> None:
 def trainer(settings: Settings) -> None:
     """Measure coverage, steer thresholds, retrain, and publish the graph's changes.
 
-    Run one for each topic prefix, on the home that the workers read their models from.
+    Run it on the home that the workers read their models from. A second one stands by.
     """
     from ripplekg.streams.serve import run_trainer
 

@@ -147,7 +147,9 @@ def calibrate(
         raise RippleError(f"{settings.home} has no model to calibrate: run `ripplekg train` first")
     design, old = design_in(registry.verified(version)), calibration_in(registry.folder / version)
     truth = Truth(replace(settings, hops=design.hops), lifetimes=design.lifetimes)
-    start = max(design.train_until, -FOREVER if train_until is None else train_until)
+    # A trainer cuts by seq, and so may have fitted the model on events of that very time.
+    unseen = design.train_until + (design.fitted_through is not None)
+    start = max(unseen, -FOREVER if train_until is None else train_until)
     bounds = start, FOREVER if calibrate_until is None else calibrate_until
     entries, split = read_history(
         settings, truth, source, read_options, feedback, bounds, trains=False

@@ -1,23 +1,20 @@
 """The trainer's loop over history. Time stands still while a model trains."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
-from ripplekg.calibration.monitor import Monitor
 from ripplekg.calibration.truth import Truth
-from ripplekg.evaluation.pipeline import Pipeline
-from ripplekg.messages import Activation, Entry, Event, Feedback, LogRecord, UpdateSet
-from ripplekg.progress import quietly, say
+from ripplekg.messages import Activation, Entry, Event, Heartbeat, LogRecord, UpdateSet
+from ripplekg.progress import say
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.times import DAY, FOREVER, format_time, now, parse_time
+from ripplekg.training.job import JobsInProcess
 from ripplekg.training.retention import prune_models
-from ripplekg.training.supervisor import Supervisor
-from ripplekg.training.train import train_model
+from ripplekg.training.supervisor import Result, Supervisor
 
 _MOST_ENTRIES_A_PART = 500
 
@@ -32,27 +29,24 @@ class Milestone(msgspec.Struct):
 
 
 class Live:
+    """Calls the trainer's step after each part of the stream, as if the log were this replica."""
+
     def __init__(
-        self, pipeline: Pipeline, replica: Replica, truth: Truth, settings: Settings
+        self,
+        activate: Callable[[Activation], None],
+        replica: Replica,
+        truth: Truth,
+        settings: Settings,
+        published: dict[int, bytes],
     ) -> None:
-        self._pipeline, self._replica, self._truth, self._settings = (
-            pipeline,
-            replica,
-            truth,
-            settings,
+        self._activate, self._replica = activate, replica
+        self._registry = registry = Registry(Path(settings.home))
+        self._published = published
+        self.jobs = jobs = JobsInProcess(settings, registry)
+        self.supervisor = Supervisor(
+            replica, truth, settings, registry, self._sets_at, jobs, self._on_training
         )
-        self._registry = Registry(Path(settings.home))
-        self._published: dict[int, bytes] = {}
-        self._unlabelled: deque[Event] = deque()
-        self._monitor = Monitor(
-            replica,
-            truth,
-            settings,
-            lambda seqs: {seq: self._published[seq] for seq in seqs if seq in self._published},
-        )
-        self._supervisor = Supervisor(replica, truth, self._monitor, settings, self._registry)
-        self._supervisor.look()
-        self._doubts = self._supervisor.doubts()
+        self.doubts = self.supervisor.doubts(self.supervisor.standing())
         self.milestones: list[Milestone] = []
 
     @staticmethod
@@ -67,42 +61,36 @@ class Live:
                     start = place
         yield stream[start:]
 
-    def after(self, part: Sequence[Entry], published: list[bytes]) -> None:
+    def after(self, record: LogRecord, published: list[bytes]) -> None:
+        """Step until nothing is left to decide on a record that the replica has applied."""
         sets = [_decoder.decode(body) for body in published]
         self._published.update((one.seq, body) for one, body in zip(sets, published, strict=True))
-        self._unlabelled.extend(one.event for one in sets)
-        due = [entry.event_id for entry in part if isinstance(entry, Feedback)]
-        latest = parse_time(sets[-1].event.time) if sets else -FOREVER
-        while self._unlabelled and self._truth.is_due(parse_time(self._unlabelled[0].time), latest):
-            due.append(self._unlabelled.popleft().id)
-        self._monitor.measure(due)
-        self._look()
-        if job := self._supervisor.job():
-            with quietly():
-                version = train_model(job.material, self._settings, self._registry, job.incumbent)
-            promotion = self._supervisor.promotion(version, chosen_at=0)
-            self._note(
-                f"retrained ({job.reason}): {version}{'' if promotion else ', not promoted'}"
-            )
-            self._activate(promotion)
-            prune_models(self._registry, self._replica, FOREVER, now(), keep=0)
-        self._activate(self._supervisor.adjustment())
+        self.supervisor.take_in([record], sets)
+        self.supervisor.measure_forecasts()
+        while True:
+            decision = self.supervisor.step()
+            beat = Heartbeat(trainer="replay", home="", until=FOREVER, attempt=decision.attempt)
+            self._replica.apply(LogRecord(heartbeat=beat, activation=decision.activation))
+            self._replica.apply(LogRecord.of(decision.sure, automatic=True))
+            self._note_doubts()
+            if decision.activation is None:
+                return
+            self._activate(decision.activation)
 
-    def _activate(self, activation: Activation | None) -> None:
-        if activation:
-            self._pipeline.activate(activation)
-            self._replica.apply(LogRecord(activation=activation))
-            self._look()
+    def _sets_at(self, seqs: Sequence[int]) -> dict[int, bytes]:
+        return {seq: self._published[seq] for seq in seqs if seq in self._published}
 
-    def _look(self) -> None:
-        self._supervisor.look()
-        if (doubts := self._supervisor.doubts()) != self._doubts:
-            self._doubts = doubts
+    def _on_training(self, result: Result, reason: str, version: str) -> None:
+        self._note(f"retrained ({reason}): {version}{', not promoted' * (result != 'promoted')}")
+        prune_models(self._registry, self._replica, FOREVER, now(), keep=0)
+
+    def _note_doubts(self) -> None:
+        active = self._replica.active
+        if active and (doubts := self.supervisor.doubts(active)) != self.doubts:
+            self.doubts = doubts
             self._note(f"not certified: {', '.join(doubts)}" if doubts else "certified")
 
     def _note(self, what: str) -> None:
-        time = format_time(self._supervisor.clock)
-        self.milestones.append(
-            Milestone(time, self._replica.seq, self._monitor.cascades_seen, what)
-        )
+        time, cascades = format_time(self._replica.clock), self.supervisor.monitor.cascades_since(0)
+        self.milestones.append(Milestone(time, self._replica.seq, cascades, what))
         say(f"{time}  {what}")

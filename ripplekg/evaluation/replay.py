@@ -47,7 +47,7 @@ def replay(plan: Plan, settings: Settings, out: Path) -> Report:
         )
     home = _fresh_home(out)
     settings, registry, started = (
-        replace(settings, home=str(home)),
+        replace(settings, home=str(home), apply_sure=False),
         Registry(home),
         time.monotonic(),
     )
@@ -65,7 +65,9 @@ def replay(plan: Plan, settings: Settings, out: Path) -> Report:
         pipeline.backfill(history)
         replica.apply(LogRecord.of(history, backfill=True, activation=activation))
         ready = time.monotonic()
-        live = Live(pipeline, replica, plan.truth, settings) if plan.live else None
+        live = Live(pipeline.activate, replica, plan.truth, settings, {}) if plan.live else None
+        if live:
+            live.after(LogRecord(), [])
         milestones = _stream(stream, pipeline, replica, live, updates)
         provider, finished = pipeline.provider, time.monotonic()
     registry.choose(replica.active.model or first if replica.active else first)
@@ -89,10 +91,10 @@ def _stream(
     with progress_bar("Streaming", len(stream)) as advance:
         for part in live.parts(stream) if live else _parts(stream):
             published = pipeline.process(part)
-            replica.apply(LogRecord.of(part))
+            replica.apply(record := LogRecord.of(part))
             updates.writelines(body + b"\n" for body in published)
             if live:
-                live.after(part, published)
+                live.after(record, published)
             advance(len(part))
     return live.milestones if live else []
 

@@ -17,7 +17,7 @@ from ripplekg.calibration.coverage import (
     outcome_of,
     recall_by_group,
 )
-from ripplekg.calibration.monitor import ForecastMonitor
+from ripplekg.calibration.forecast_monitor import Expected, expected_in, forecast_outcomes
 from ripplekg.calibration.truth import Truth
 from ripplekg.evaluation.live import Milestone
 from ripplekg.evaluation.page import render_page
@@ -77,14 +77,14 @@ class Report(Struct, kw_only=True):
 def report_on(
     source: str, split: Split, replica: Replica, truth: Truth, settings: Settings, out: Path
 ) -> Report:
-    forecasts = ForecastMonitor(replica.graph, parse_duration(settings.forecast_horizon), None)
+    forecasts: list[Expected] = []
     outcomes: list[Outcome] = []
     events: dict[int, Event] = {}
     sizes: Counter[int] = Counter()
     examples: dict[str, list[UpdateSet]] = defaultdict(list)
     certified = truncated = 0
     for sets in _read_sets(out / "updates.jsonl"):
-        forecasts.saw(sets)
+        forecasts += expected_in(sets)
         measured = [one.event_id for one in sets if one.audit or not settings.audit_only]
         cascades = truth.cascades(replica, measured)
         for one in sets:
@@ -111,13 +111,15 @@ def report_on(
         coverage=coverage_of(outcomes, settings.delta),
         recall_by=recall_by_group(outcomes, replica.graph),
         set_sizes=dict(sorted(sizes.items())),
-        forecast=forecasts.measure(),
+        forecast=forecast_outcomes(
+            replica.graph, forecasts, parse_duration(settings.forecast_horizon)
+        ).summary(),
         periods=[
             Period(events[part[-1].seq].time, coverage_of(part, settings.delta))
             for part in _periods(outcomes)
         ],
         examples=heapq.nlargest(_EXAMPLES, (one for [one] in examples.values()), key=_interest),
-        worst_misses=[Miss(events[one.seq], one.true, one.missed[:10]) for one in worst],
+        worst_misses=[Miss(events[one.seq], one.true, list(one.missed[:10])) for one in worst],
         model=version,
         calibration=calibration_in(registry.folder / version),
         train_until=format_time(split.train_until),

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ripplekg.errors import RippleError
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.forecast.timeline import Timeline
-from ripplekg.inference.model import calibration_in, load_engine
+from ripplekg.inference.model import calibration_in, design_in, load_engine
+from ripplekg.inference.promise import Landmarks, is_stale, label_ages
 from ripplekg.inference.runtime import provider_in_use
 from ripplekg.inference.scene import Batch
 from ripplekg.inference.updates import encode_update_set, updates_of
@@ -20,6 +22,7 @@ from ripplekg.messages import Activation, Event, Forecast, Guarantee, UpdateSet,
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica, digests_of
+from ripplekg.times import now
 
 _EVENTS_AT_ONCE = 500  # bounds the memory of their candidates
 _FIRST_TRIAL_EVENTS, _LATER_TRIAL_EVENTS = 64, 4
@@ -27,6 +30,20 @@ _FIRST_TRIAL_EVENTS, _LATER_TRIAL_EVENTS = 64, 4
 NO_MODEL = Activation(
     model=None, thresholds=(), guarantee=Guarantee(0.1, 0.05, certified=False), max_candidates=0
 )
+
+
+class ModelUnavailable(RippleError):
+    """The log names a model that is missing or damaged in this home."""
+
+    def __init__(self, version: str, cause: RippleError) -> None:
+        super().__init__(str(cause))
+        self.version = version
+
+
+class LoadedModel(NamedTuple):
+    engine: Engine
+    forecaster: Forecaster | None
+    landmarks: Landmarks
 
 
 class Scored(NamedTuple):
@@ -54,19 +71,23 @@ class Processor:
         self._timeline: Timeline | None = None
         self.load = lru_cache(maxsize=3)(self._load)
 
-    def _load(self, version: str) -> tuple[Engine, Forecaster | None]:
-        """Another thread may be answering meanwhile."""
-        folder, graph = self._registry.verified(version), self.replica.graph
-        engine, forecaster = load_engine(folder, graph, self._provider_asked), None
-        if calibration_in(folder).forecast:
+    def _load(self, version: str) -> LoadedModel:
+        """Verify and load a model. Another thread may be answering meanwhile."""
+        try:
+            folder, graph = self._registry.verified(version), self.replica.graph
+            engine, forecaster = load_engine(folder, graph, self._provider_asked), None
+        except RippleError as error:
+            raise ModelUnavailable(version, error) from None
+        calibration = calibration_in(folder)
+        if calibration.forecast:
             forecaster = Forecaster(folder, graph, self._provider_asked, self._timeline)
             self._timeline = forecaster.reader.timeline
-        return engine, forecaster
+        return LoadedModel(engine, forecaster, Landmarks(graph, design_in(folder), calibration))
 
     def prepare(self, activation: Activation) -> None:
         """Verify and load a model, and try it on recent events, so that its code is compiled."""
         if activation.model and activation.model != self._prepared:
-            engine, forecaster = self.load(activation.model)
+            engine, forecaster, _ = self.load(activation.model)
             receipts = self.replica.receipts
             count = _LATER_TRIAL_EVENTS if self._prepared else _FIRST_TRIAL_EVENTS
             seqs = receipts.seqs(receipts.latest(count))
@@ -75,6 +96,14 @@ class Processor:
             if forecaster and activation.forecast_guarantee:
                 forecaster.forecast(seqs, activation.forecast_threshold or 0)
             self._prepared = activation.model
+
+    def is_certified(self) -> bool:
+        """Whether the set of an event that came now would be."""
+        replica, active = self.replica, self.replica.active
+        if not (active and active.model and active.guarantee.certified):
+            return False
+        has_ended = replica.activations.has_lapsed(now()) or is_stale(replica, active.expiry)
+        return not has_ended and self.load(active.model).landmarks.are_present()
 
     def answer(self, events: Sequence[Event]) -> Answers:
         """Answer events that the replica has applied, each as of its first place in the log."""
@@ -112,26 +141,58 @@ class Processor:
             run = seqs[start : min(bisect_left(seqs, until), start + _EVENTS_AT_ONCE)]
             # A model is pruned only once all its sets have gone out, so those are mere repeats.
             if not (activation.model and self._registry.was_pruned(activation.model)):
-                yield self._score(run, [events[seq] for seq in run], activation)
+                yield self._score(run, [events[seq] for seq in run], self._usable(activation))
             start += len(run)
+
+    def _usable(self, activation: Activation) -> Activation:
+        """The activation or, if its model cannot be loaded, the one that the log lets stand in."""
+        try:
+            if activation.model:
+                self.load(activation.model)
+        except ModelUnavailable:
+            for _, later in reversed(self.replica.activations):
+                if later.stands_in_for == activation.model:
+                    return later.doubted("no_model").without_forecast_promise()
+            raise
+        return activation
+
+    def _promises(self, activation: Activation, batch: Batch) -> tuple[Array, Array]:
+        """For each event, whether the promise on its cascade, and on its forecast, still stands."""
+        expiry, stands = activation.expiry, np.ones(len(batch.seqs), bool)
+        if expiry is None or activation.model is None:
+            return stands, stands
+        is_known = self.load(activation.model).landmarks.are_in(batch.views)
+        is_fresh = label_ages(self.replica, expiry, batch.seqs, batch.views["time"]) <= expiry.after
+        # A forecast's label is a later event, so under a trainer it never lacks one.
+        return is_known & is_fresh, is_known & (is_fresh | (expiry.labels != "none"))
 
     def _score(self, run: list[int], events: list[Event], activation: Activation) -> Scored:
         graph, seqs, hops = self.replica.graph, np.array(run, np.int64), []
+        batch = Batch.at(graph, seqs, [event.text or None for event in events])
+        promised, forecast_promised = self._promises(activation, batch)
         truncated = np.zeros(len(events), bool)
         updates: list[Any] = [[]] * len(events)
         forecasts: Sequence[Forecast | None] = [None] * len(events)
         if activation.model:
-            engine, forecaster = self.load(activation.model)
+            engine, forecaster, _ = self.load(activation.model)
             engine = replace(
                 engine, max_candidates=activation.max_candidates, lifetimes=activation.lifetimes
             )
-            batch = Batch.at(graph, seqs, [event.text or None for event in events])
             hops = engine.cascade(batch, activation.thresholds)
             truncated = np.logical_or.reduce([hop.truncated for hop in hops])
-            updates = updates_of(graph, hops, activation.sure_threshold)
+            updates = updates_of(graph, hops, activation.sure_threshold if promised.any() else None)
+            if promised.any() and not promised.all():
+                unsure = updates_of(graph, hops, None)
+                updates = [
+                    pair[own] for *pair, own in zip(unsure, updates, promised.tolist(), strict=True)
+                ]
             if forecaster and (promise := activation.forecast_guarantee):
                 expected = forecaster.forecast(seqs, activation.forecast_threshold or 0)
-                forecasts = [Forecast(promise.alpha, promise.certified, one) for one in expected]
+                forecasts = [
+                    Forecast(promise.alpha, promise.certified and stands, objects)
+                    for objects, stands in zip(expected, forecast_promised.tolist(), strict=True)
+                ]
+        guarantees = activation.guarantee.withdrawn(), activation.guarantee
         sets = [
             UpdateSet(
                 event_id=event.id,
@@ -139,13 +200,13 @@ class Processor:
                 seq=seq,
                 model=activation.model,
                 truncated=cut,
-                guarantee=activation.guarantee,
+                guarantee=guarantees[stands],
                 audit=is_audited(event.id, activation.audit_share),
                 updates=own,
                 forecast=forecast,
             )
-            for seq, event, cut, own, forecast in zip(
-                run, events, truncated.tolist(), updates, forecasts, strict=True
+            for seq, event, cut, stands, own, forecast in zip(
+                run, events, truncated.tolist(), promised.tolist(), updates, forecasts, strict=True
             )
         ]
         bodies = dict(zip(run, map(encode_update_set, sets), strict=True))

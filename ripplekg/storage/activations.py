@@ -1,6 +1,8 @@
 """Which activation is in force at each seq, and which trainer holds the lease on the log."""
 
 from bisect import bisect
+from collections.abc import Callable
+from itertools import takewhile
 from operator import itemgetter
 
 import msgspec
@@ -17,11 +19,11 @@ class Activations(list[tuple[int, Activation]]):
     def __init__(self, store: Store | None) -> None:
         self._store = store
         self.received: dict[int, int] = {}  # by seq: when the log received the activation
+        self.choices: set[int] = set()  # those of `chosen.json` that have been carried out
         self.heartbeat: Heartbeat | None = None  # the latest of the trainer that holds the lease
         if store:
             for seq, received, body in store.query("FROM activations ORDER BY seq"):
-                self.received[seq] = received
-                self.append((seq, msgspec.json.decode(body, type=Activation)))
+                self._add(seq, received, msgspec.json.decode(body, type=Activation))
             for (body,) in store.query("FROM heartbeats ORDER BY rowid DESC LIMIT 1"):
                 self.heartbeat = msgspec.json.decode(body, type=Heartbeat)
 
@@ -39,6 +41,16 @@ class Activations(list[tuple[int, Activation]]):
         count = bisect(self, seq, key=itemgetter(0))
         until = self[count][0] if count < len(self) else FOREVER
         return self[count - 1][1] if count else None, until
+
+    @property
+    def model_since(self) -> int:
+        """The seq from which the active model has served without a break, or 0."""
+        of_model = takewhile(lambda one: one[1].model == self[-1][1].model, reversed(self))
+        return min((seq for seq, _ in of_model), default=0)
+
+    def latest(self, is_wanted: Callable[[Activation], object]) -> int:
+        """The seq of the latest activation of some kind, or 0."""
+        return next((seq for seq, one in reversed(self) if is_wanted(one)), 0)
 
     def apply(self, record: LogRecord, seq: int) -> bool:
         """Take in a record's heartbeat and activation. Returns whether that has used `seq`.
@@ -58,14 +70,18 @@ class Activations(list[tuple[int, Activation]]):
             standing = standing.doubted("no_trainer").without_forecast_promise()
             wanted = standing if wanted else replace(standing, fresh_start=False)
         if wanted:
-            self.append((seq, wanted))
-            self.received[seq] = record.received
+            self._add(seq, record.received, wanted)
             self._keep("activations", seq, record.received, encoder.encode(wanted))
         return wanted is not None
 
     def has_lapsed(self, wall_time: int) -> bool:
         """Whether the log has had a trainer, whose lease has run out by then."""
         return self.heartbeat is not None and wall_time > self.heartbeat.until
+
+    def _add(self, seq: int, received: int, activation: Activation) -> None:
+        self.append((seq, activation))
+        self.received[seq] = received
+        self.choices.add(activation.chosen_at)
 
     def _keep(self, table: str, *row: object) -> None:
         if self._store:

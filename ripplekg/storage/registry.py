@@ -27,7 +27,7 @@ class Manifest(msgspec.Struct):
 
 class Choice(msgspec.Struct):
     version: str
-    time: int
+    time: int  # names the choice; it is never compared with a clock
     earlier: list[str] = []  # what rolling back leads to, last first
 
 
@@ -136,11 +136,12 @@ class Registry:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "retrain").touch()
 
-    def take_training_request(self) -> bool:
-        request = self.folder / "retrain"
-        asked = request.exists()
-        request.unlink(missing_ok=True)
-        return asked
+    @property
+    def is_training_requested(self) -> bool:
+        return (self.folder / "retrain").exists()
+
+    def withdraw_training_request(self) -> None:
+        (self.folder / "retrain").unlink(missing_ok=True)
 
 
 def _version_of(manifest: bytes) -> str:

@@ -81,7 +81,7 @@ class WorkerMetrics:
         self._model = gauge("model_info", "The active model.", "version")
         self._provider = gauge("provider_info", "The execution provider in use.", "provider")
         self._threshold = gauge("threshold", "The active threshold of each hop.", "hop")
-        self._certified = gauge("certified", "1 if the active thresholds are certified.")
+        self._certified = gauge("certified", "1 if a set that went out now would be certified.")
         self._healthy = gauge("healthy", "1 while /healthz finds nothing wrong.")
         self._healthy.set_function(lambda: problem() is None)
         self._lagging: Offsets = {}
@@ -111,9 +111,11 @@ class WorkerMetrics:
             gauge.clear()
         self._model.labels(activation.model or "none").set(1)
         self._provider.labels(provider).set(1)
-        self._certified.set(activation.guarantee.certified)
         for hop, threshold in enumerate(activation.thresholds, 1):
             self._threshold.labels(hop).set(threshold)
+
+    def on_promise(self, certified: bool) -> None:
+        self._certified.set(certified)
 
     def on_progress(self, input_lag: Offsets, log_lag: int, replica: Replica) -> None:
         for partition in self._lagging.keys() - input_lag.keys():

@@ -85,12 +85,14 @@ async def _serve(cluster: Cluster, truth: Truth, children: ExitStack | None, sto
         store = follower.replica.store
         assert store
         reader = await enter(cluster.reader(*topics["updates"].partitions))
-        sets = PublishedSets(reader, follower, store)
-        await sets.resume(topics["updates"])
+        sets = PublishedSets(reader, topics["updates"], follower, store)
+        await sets.resume()
         changes = producer, topics["changes"]
         review.desk = Desk(follower.replica, log_sender(log, follower.replica), metrics.collect)
         stack.callback(review.desk.close)  # before its store closes
-        health.trainer = Trainer(settings, truth, follower, store, sets, changes, metrics)
+        health.trainer = await follower.in_thread(
+            partial(Trainer, settings, truth, follower, store, sets, changes, metrics)
+        )
         stop.drains = True
         await health.trainer.run(stop)
     if health.worker and health.worker.process.poll():

@@ -1,40 +1,43 @@
-"""The trainer: follows the log and the published sets, and keeps the promise in force."""
+"""The trainer on Kafka: feeds the supervisor's step, and puts its decisions on the log."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
 
-from ripplekg.calibration.monitor import REMEMBERED, ForecastMonitor, Monitor
 from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
 from ripplekg.inference.rules import load_pack
-from ripplekg.messages import Activation, Change, Feedback, LogRecord, UpdateSet, encoder
+from ripplekg.messages import Attempt, LogRecord, UpdateSet, encoder
 from ripplekg.progress import say, warn
 from ripplekg.settings import Settings
-from ripplekg.storage.registry import Choice, Registry
+from ripplekg.storage.registry import Registry
 from ripplekg.storage.store import Store
 from ripplekg.streams.changes import ChangeFeed
 from ripplekg.streams.follower import Follower
 from ripplekg.streams.lifecycle import Stop
 from ripplekg.streams.publishing import publish
 from ripplekg.streams.topics import Topic
-from ripplekg.streams.trainer_jobs import Training
+from ripplekg.streams.trainer_jobs import JobProcesses
+from ripplekg.streams.trainer_lease import Lease
 from ripplekg.streams.trainer_metrics import TrainerMetrics
 from ripplekg.streams.trainer_sets import PublishedSets
 from ripplekg.times import now, parse_duration
 from ripplekg.training.retention import prune_models
-from ripplekg.training.supervisor import Supervisor
+from ripplekg.training.supervisor import Decision, Result, Supervisor
 
-_TURN_SECONDS = 1
+_TURN_SECONDS = 0.5
 _BACKFILL_QUIET_SECONDS = 8  # so that history is trained on once, when all of it is there
 _RETRY_SECONDS = 300
+_REPORTING_SHARE = 0.1  # of the time, at most
 
 
 class Trainer:
-    """One task drives it. Slow work runs in a thread, so that the Kafka clients stay alive."""
+    """One task drives it. Slow work runs in a thread, so that the Kafka clients stay alive.
+
+    The promise comes first: the changes topic and the metrics get only the time that it leaves.
+    """
 
     def __init__(
         self,
@@ -49,160 +52,144 @@ class Trainer:
         self._settings, self._truth, self._follower, self._store = settings, truth, follower, store
         self._sets, self._changes, self._metrics = sets, changes, metrics
         self.replica = replica = follower.replica
-        self._registry = Registry(Path(settings.home))
-        self.monitor = Monitor(replica, truth, settings, store.published)
-        self.supervisor = Supervisor(replica, truth, self.monitor, settings, self._registry)
-        self._forecasts = ForecastMonitor(replica.graph, parse_duration(settings.forecast_horizon))
-        self._feed = ChangeFeed(replica, store, store.marks.get("changes", 0))
-        self._training: Training | None = None
-        self._began_under: Choice | None = None
+        self._registry, self._jobs = Registry(Path(settings.home)), JobProcesses(settings)
+        self._jobs.hold_off(_BACKFILL_QUIET_SECONDS)
+        self._lease = Lease(replica, Path(settings.home), parse_duration(settings.trainer_timeout))
+        self._supervisor = Supervisor(
+            replica, truth, settings, self._registry, store.published, self._jobs, self._on_training
+        )
+        self._feed: ChangeFeed | None = None
+        self._log_read_at = now()  # when the last record that has been read came onto the log
         self._retry_at: float | None = None
-        self._backfill_at = time.monotonic()
-        self._measure_at, self._measured = 0.0, False
-        self._pack_problem = ""
-        self._doubts: list[str] | None = None
+        self._report_at, self._has_news = 0.0, True
+        self._said: dict[str, str] = {}
         self.turned_at = time.monotonic()
 
     async def run(self, stop: Stop) -> None:
-        await asyncio.to_thread(self.monitor.measure, self._sets.latest_event_ids(REMEMBERED))
+        ends = await self._sets.ends()
+        while not (stop.asked or self._sets.has_reached(ends)):
+            await self._read()
+            await self._commit()
         try:
             while not stop.asked:
-                records = await self._follower.follow(wait=0.1)
-                sets, more = await self._sets.read()
-                await self._take_in([*records, *more], sets)
-                if time.monotonic() - self.turned_at >= _TURN_SECONDS:
-                    await self._turn()
-                    self.turned_at = time.monotonic()
-            await self._follower.commit()
+                while time.monotonic() - self.turned_at < _TURN_SECONDS:
+                    await self._read()
+                await self._turn()
+            if self._lease.is_held:
+                await self._write(Decision(None, 0, self._attempt(), []), leaving=True)
+            await self._commit()
         finally:
-            if self._training:
-                self._training.cancel()
+            self._jobs.cancel()
+
+    async def _read(self) -> None:
+        """Take in some more of the log and of the published sets."""
+        records = await self._follower.follow(wait=0.002 if self._sets.lag() else 0.1)
+        sets, more = await self._sets.read()
+        await self._take_in([*records, *more], sets)
 
     async def _take_in(self, records: Sequence[LogRecord], sets: Sequence[UpdateSet]) -> None:
         if any(record.backfill for record in records):
-            self._backfill_at = time.monotonic()
-        event_ids = [one.event_id for one in sets]
-        event_ids += [feedback.event_id for record in records for _, feedback in record.feedback]
-        event_ids += [event_id for record in records for event_id in record.retracted]
-        if event_ids:
-            self._forecasts.saw(sets)
-            await asyncio.to_thread(self.monitor.measure, event_ids)
-            self._measured = False
-        if self._settings.apply_sure and (sure := list(filter(None, map(_sure_part, sets)))):
-            await self._follower.log.append(sure, automatic=True)
+            self._jobs.hold_off(_BACKFILL_QUIET_SECONDS)
+        if records:
+            self._log_read_at = records[-1].received
+        if records or sets:
+            await self._follower.in_thread(lambda: self._supervisor.take_in(records, sets))
+            self._has_news |= bool(sets) or any(not record.heartbeat for record in records)
 
     async def _turn(self) -> None:
-        await self._follower.commit()
-        await self._publish_changes()
+        """Decide on the log as far as it has been read, however fast it grows meanwhile."""
         self._reload_pack()
-        await asyncio.to_thread(self.supervisor.look)
-        # A decision made on an old view of the log could undo a newer one.
-        if not self._follower.log.lag():
-            await self._tend_training()
-            await self._activate(self.supervisor.adjustment())
-        self._report_doubts()
-        await asyncio.to_thread(self._update_metrics)
-
-    async def _activate(self, activation: Activation | None) -> None:
-        if activation:
-            end = await self._follower.log.activate(activation)
-            while self.replica.offset < end:
-                await self._take_in(await self._follower.follow(wait=1), [])
-            await asyncio.to_thread(self.supervisor.look)
-
-    async def _tend_training(self) -> None:
-        if self._training:
-            if self._training.has_ended:
-                training, self._training = self._training, None
-                await self._conclude(training)
-            return
-        if time.monotonic() - self._backfill_at < _BACKFILL_QUIET_SECONDS:
-            return
-        choice, active = self._registry.choice(), self.replica.active
-        if choice and not (active and active.model) and self._is_sound(choice.version):
-            return  # a worker is about to activate it
-        retry = self._retry_at is not None and time.monotonic() > self._retry_at
-        if self._registry.take_training_request() or retry:
-            self.supervisor.demanded, self._retry_at = True, None
-        if job := await asyncio.to_thread(self.supervisor.job):
-            say(f"Training a model ({job.reason.replace('_', ' ')})")
-            self._truth.warn_of_unknown_relations(self._relations_in_data())
-            self._began_under = choice
-            try:
-                self._training = await asyncio.to_thread(Training, job, self._settings)
-            except OSError as error:
-                self._failed(error)
-
-    async def _conclude(self, training: Training) -> None:
-        try:
-            version = training.version()
-            promotion = await asyncio.to_thread(self.supervisor.promotion, version, now())
-        except RippleError as error:
-            self._failed(error)
-            return
-        self._retry_at = None
-        # An operator's choice, made while the job ran, stands.
-        if promotion and self._registry.choice() == self._began_under:
-            await self._activate(promotion)
-            self._registry.choose(version, promotion.chosen_at)
-            say(f"Model {version} is in service")
-            self._metrics.on_training("promoted")
+        if self._retry_at and time.monotonic() > self._retry_at:
+            self._retry_at = None
+            self._registry.ask_for_training()
+        if obstacle := self._lease.obstacle():
+            self._feed = None
+            await self._follower.in_thread(self._supervisor.monitor.measure_waiting)
         else:
-            say(f"Model {version} is not promoted, and the model in service stays")
-            self._metrics.on_training("not_promoted")
-        unanswered, keep = self._sets.first_unanswered_seq(), self._settings.keep_models
-        prune_models(self._registry, self.replica, unanswered, now(), parse_duration(keep))
+            await self._write(await self._follower.in_thread(self._supervisor.step))
+        self._say_once("lease", obstacle and f"Standing by, since {obstacle}")
+        await self._commit()
+        if self._lease.is_current:
+            await self._publish_changes()
+        await self._follower.in_thread(self._report)
+        self.turned_at = time.monotonic()
 
-    def _failed(self, error: Exception) -> None:
-        warn(f"training failed, and the model in service stays: {error}")
-        self._metrics.on_training("failed")
-        self._retry_at = time.monotonic() + _RETRY_SECONDS
+    async def _write(self, decision: Decision, leaving: bool = False) -> None:
+        """Put a decision on the log, with the heartbeat that makes it count, and apply it."""
+        log, end = self._follower.log, 0
+        if decision.activation or leaving or self._lease.is_due(decision.attempt):
+            checked_at = min(self._log_read_at if log.lag() else now(), self._sets.read_until())
+            beat = self._lease.heartbeat(
+                checked_at, decision.attempt, self._published_rows(), leaving
+            )
+            end = await log.decide(beat, decision.activation, decision.replaces)
+        if decision.sure:
+            end = await log.append(decision.sure, automatic=True)
+        while self.replica.offset < end:
+            await self._take_in(await self._follower.follow(wait=1), [])
 
-    def _is_sound(self, version: str) -> bool:
-        try:
-            self._registry.verified(version)
-        except RippleError:
-            return False
-        return True
+    async def _commit(self) -> None:
+        self._store.spared_sets = self._supervisor.monitor.evidence()
+        await self._follower.commit()
 
-    def _relations_in_data(self) -> set[str]:
-        return {name for (name,) in self._store.query("SELECT DISTINCT relation FROM assertions")}
+    def _attempt(self) -> Attempt:
+        beat = self.replica.activations.heartbeat
+        return beat.attempt if beat else Attempt()
+
+    def _published_rows(self) -> int:
+        """How far this or any earlier trainer has brought the changes topic."""
+        beat = self.replica.activations.heartbeat
+        return max(self._store.marks.get("changes", 0), beat.published_rows if beat else 0)
 
     async def _publish_changes(self) -> None:
-        deadline = time.monotonic() + _TURN_SECONDS
-        while self._feed.rows < self.replica.graph.row_count and time.monotonic() < deadline:
-            changes = await asyncio.to_thread(self._feed.advance)
+        feed = self._feed = self._feed or ChangeFeed(
+            self.replica, self._store, self._published_rows()
+        )
+        deadline, rows = time.monotonic() + _TURN_SECONDS, self.replica.graph.row_count
+        while feed.rows < rows and time.monotonic() < deadline:
+            changes = await self._follower.in_thread(feed.advance)
             await publish(*self._changes, ((None, encoder.encode(one)) for one in changes))
-            self._store.marks["changes"] = max(self._feed.rows, self._store.marks.get("changes", 0))
+            self._store.marks["changes"] = max(feed.rows, self._published_rows())
+
+    def _on_training(self, result: Result, reason: str, outcome: str) -> None:
+        self._metrics.on_training(result)
+        self._retry_at = time.monotonic() + _RETRY_SECONDS if result == "failed" else None
+        if result == "failed":
+            warn(f"training failed, and the model in service stays: {outcome}")
+            return
+        fate = (
+            "in service" if result == "promoted" else "not promoted, and the one in service stays"
+        )
+        say(f"Model {outcome} is {fate}")
+        unanswered, keep = self._sets.first_unanswered_seq(), self._settings.keep_models
+        prune_models(self._registry, self.replica, unanswered, now(), parse_duration(keep))
 
     def _reload_pack(self) -> None:
         if not self._settings.rules:
             return
         try:
-            self._truth.pack, self._pack_problem = load_pack(self._settings.rules), ""
+            self._truth.pack = load_pack(self._settings.rules)
+            self._said.pop("pack", None)
         except (RippleError, OSError) as error:
-            if self._pack_problem != str(error):
+            if self._said.get("pack") != str(error):
                 warn(f"the pack as it was last read stays in use: {error}")
-            self._pack_problem = str(error)
+            self._said["pack"] = str(error)
 
-    def _report_doubts(self) -> None:
-        if (doubts := self.supervisor.doubts()) != self._doubts:
-            self._doubts = doubts
-            reasons = ", ".join(doubts).replace("_", " ")
-            say(f"Update sets are {f'not certified: {reasons}' if doubts else 'certified'}")
+    def _report(self) -> None:
+        supervisor = self._supervisor
+        doubts = supervisor.doubts(self.replica.active or supervisor.standing())
+        reasons = ", ".join(doubts).replace("_", " ")
+        if self._lease.is_held:
+            state = f"not certified: {reasons}" if doubts else "certified"
+            self._say_once("doubts", f"Update sets are {state}")
+        self._metrics.on_state(supervisor, self.replica, doubts, self._lease.is_held)
+        if self._has_news and (started := time.monotonic()) > self._report_at:
+            supervisor.measure_forecasts()
+            self._metrics.on_labels(supervisor, self.replica)
+            self._has_news = False
+            self._report_at = started + (time.monotonic() - started) / _REPORTING_SHARE
 
-    def _update_metrics(self) -> None:
-        self._metrics.on_state(self.supervisor, self.monitor, self.replica, bool(self._training))
-        if not self._measured and (started := time.monotonic()) > self._measure_at:
-            self._metrics.on_labels(self.monitor, self.replica, self._forecasts.measure())
-            # With many labels this is slow, so it gets a tenth of the time at most.
-            self._measured, self._measure_at = True, started + 10 * (time.monotonic() - started)
-
-
-def _sure_part(published: UpdateSet) -> Feedback | None:
-    sure = [
-        Change(one.op, one.subject, one.relation, one.object, one.hop)
-        for one in published.updates
-        if one.tier == "sure"
-    ]
-    return Feedback(published.event_id, sure, complete=False) if sure else None
+    def _say_once(self, topic: str, text: str | None) -> None:
+        if text and text != self._said.get(topic):
+            say(text)
+        self._said[topic] = text or ""

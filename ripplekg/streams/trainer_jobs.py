@@ -2,35 +2,50 @@
 
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from ripplekg.errors import RippleError
+from ripplekg.progress import say
 from ripplekg.settings import Settings
 from ripplekg.streams.tether import tethered
 from ripplekg.training.job import prepare, version_from
-from ripplekg.training.supervisor import Job
+from ripplekg.training.schedule import Job
 
 
-class Training:
-    """A job that has been started."""
+class JobProcesses:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._stack = settings, ExitStack()
+        self._running: tuple[Path, subprocess.Popen[bytes]] | OSError | None = None
+        self._free_at = 0.0
 
-    def __init__(self, job: Job, settings: Settings) -> None:
-        with ExitStack() as stack:
-            self._folder = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="ripplekg-"))
-            )
-            command = prepare(job, settings, self._folder)
-            self._process: subprocess.Popen[bytes] = stack.enter_context(tethered(command))
-            self._stack = stack.pop_all()
+    def hold_off(self, seconds: float) -> None:
+        self._free_at = time.monotonic() + seconds
 
     @property
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
+    def is_free(self) -> bool:
+        return time.monotonic() >= self._free_at
 
-    def version(self) -> str:
-        """Of the model that was made. Raises RippleError with the cause if none was."""
+    def start(self, job: Job) -> None:
+        say(f"Training a model ({job.reason.replace('_', ' ')})")
+        enter = self._stack.enter_context
+        try:
+            folder = Path(enter(tempfile.TemporaryDirectory(prefix="ripplekg-")))
+            self._running = folder, enter(tethered(prepare(job, self._settings, folder)))
+        except OSError as error:
+            self._running = error
+
+    def poll(self) -> str | None:
+        assert self._running
+        if isinstance(self._running, OSError):
+            with self._stack:
+                raise RippleError(str(self._running))
+        folder, process = self._running
+        if process.poll() is None:
+            return None
         with self._stack:
-            return version_from(self._folder, self._process.returncode)
+            return version_from(folder, process.returncode)
 
     def cancel(self) -> None:
         self._stack.close()

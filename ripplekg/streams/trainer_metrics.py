@@ -1,6 +1,6 @@
 """The trainer's Prometheus metrics: whether the promise holds."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter
@@ -8,10 +8,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ripplekg.calibration.coverage import Outcome, coverage_of, recall_by_group
-from ripplekg.calibration.monitor import Monitor
+from ripplekg.inference.promise import present_label_age
+from ripplekg.messages import Doubt
 from ripplekg.settings import Settings
 from ripplekg.storage.replica import Replica
-from ripplekg.times import FOREVER, SECOND
+from ripplekg.times import SECOND
 from ripplekg.training.supervisor import DOUBTS, Supervisor
 
 RECENT_CASCADES = 200
@@ -52,8 +53,8 @@ class TrainerMetrics(Collector):
     def on_training(self, result: str) -> None:
         self._trainings.labels(result).inc()
 
-    def on_labels(self, monitor: Monitor, replica: Replica, forecast: dict[str, float]) -> None:
-        outcomes = list(monitor.outcomes.values())
+    def on_labels(self, supervisor: Supervisor, replica: Replica) -> None:
+        outcomes, forecast = supervisor.monitor.outcomes(), supervisor.forecasts
         windows = {
             name: msgspec.structs.asdict(coverage_of(part, self._settings.delta))
             for name, part in (("all", outcomes), ("recent", _recent(outcomes)))
@@ -73,13 +74,19 @@ class TrainerMetrics(Collector):
         self._of_labels = metrics
 
     def on_state(
-        self, supervisor: Supervisor, monitor: Monitor, replica: Replica, training: bool
+        self, supervisor: Supervisor, replica: Replica, doubts: Collection[Doubt], leads: bool
     ) -> None:
-        settings, doubts, calibration = self._settings, supervisor.doubts(), supervisor.calibration
-
-        def age(since: int) -> float | None:
-            return None if since == -FOREVER else max(supervisor.clock - since, 0) / SECOND
-
+        settings, active, model = self._settings, replica.active, supervisor.model
+        calibration = model.calibration if model else None
+        verdict, expiry = supervisor.verdict(), active.expiry if active else None
+        label_age = present_label_age(replica, expiry) if expiry else None
+        evidence = {
+            "recall": 1 if "alarm" in doubts else verdict.alarm.evidence,
+            "sure": 1 if active and active.sure_alarm else verdict.sure_alarm.evidence,
+            "forecast": 1
+            if active and active.forecast_alarm
+            else supervisor.forecast_alarm.evidence,
+        }
         self._of_state = [
             _gauge("coverage_target", "The promised recall.", 1 - settings.alpha),
             _gauge("forecast_target", "The promised coverage.", 1 - settings.forecast_alpha),
@@ -91,25 +98,26 @@ class TrainerMetrics(Collector):
             ),
             _gauge(
                 "alarm_evidence",
-                "The alarm on recall, or on the sure tier's precision, rings at 1.",
-                {"recall": monitor.alarm.evidence, "sure": monitor.sure_alarm.evidence},
+                "The alarm on recall, the sure tier's precision or forecasts rings at 1.",
+                evidence,
                 "alarm",
             ),
+            _gauge("looseness", "How far control has cut thresholds.", verdict.control.looseness),
             _gauge(
-                "looseness", "How far control has cut thresholds.", monitor.controller.looseness
+                "label_age_seconds", "Event time since a label.", label_age and label_age / SECOND
             ),
-            _gauge("label_age_seconds", "Event time since a label.", age(supervisor.labelled_at)),
             _gauge(
                 "model_age_seconds",
                 "Event time since the end of the model's data.",
-                age(calibration.until) if calibration else None,
+                max(replica.clock - calibration.until, 0) / SECOND if calibration else None,
             ),
             _gauge(
                 "unseen_entities",
                 "Entities that the graph has gained since the model was made.",
                 max(len(replica.graph.entities) - (calibration.entities if calibration else 0), 0),
             ),
-            _gauge("training", "1 while a model is being trained.", training),
+            _gauge("training", "1 while a model is being trained.", supervisor.is_training),
+            _gauge("trainer_leads", "1 if it holds the lease, and 0 if it stands by.", leads),
         ]
 
 

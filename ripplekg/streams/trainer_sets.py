@@ -2,15 +2,19 @@
 
 import msgspec
 import numpy as np
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+from xxhash import xxh3_64_intdigest
 
 from ripplekg.messages import LogRecord, UpdateSet
 from ripplekg.progress import warn
 from ripplekg.storage.arrays import NONE
 from ripplekg.storage.store import Store
 from ripplekg.streams.follower import Follower
-from ripplekg.streams.formats import check_format
 from ripplekg.streams.topics import Topic
+from ripplekg.times import now
+
+_RECORDS_AT_ONCE = 5000
 
 _decoder = msgspec.json.Decoder(UpdateSet)
 
@@ -23,23 +27,67 @@ WHERE NOT backfill AND seq >= ?
 class PublishedSets:
     """Copies the updates topic into the store, each set once, committed with its offsets."""
 
-    def __init__(self, reader: AIOKafkaConsumer, follower: Follower, store: Store) -> None:
+    def __init__(
+        self, reader: AIOKafkaConsumer, topic: Topic, follower: Follower, store: Store
+    ) -> None:
         self._reader, self._follower, self._store = reader, follower, store
+        self._partitions = topic.partitions
+        self._positions: dict[TopicPartition, int] = {}
+        self._times: dict[TopicPartition, int] = {}  # of the last record that was read
+        self._unproven: set[TopicPartition] = set()
 
-    async def resume(self, topic: Topic) -> None:
-        """From where the store stands or, if Kafka has deleted that, from what it still has."""
-        firsts = await self._reader.beginning_offsets(topic.partitions)
+    async def resume(self) -> None:
+        """Go to the last record that the store has, or else to the first that Kafka has.
+
+        That record is read again to prove that the partition has not been cut, or made anew.
+        """
+        firsts, ends = await self._reader.beginning_offsets(self._partitions), await self.ends()
         for partition, first in firsts.items():
-            mark = self._store.marks.get(f"updates.{partition.partition}", 0)
-            self._reader.seek(partition, max(first, mark))
+            last = self._store.marks.get(_mark(partition), 0) - 1
+            is_there = first <= last < ends[partition]
+            self._positions[partition] = last if is_there else first
+            self._reader.seek(partition, self._positions[partition])
+            if is_there:
+                self._unproven.add(partition)
+
+    async def ends(self) -> dict[TopicPartition, int]:
+        return dict(await self._reader.end_offsets(self._partitions))
+
+    def has_reached(self, ends: dict[TopicPartition, int]) -> bool:
+        return all(self._positions[partition] >= end for partition, end in ends.items())
+
+    def lag(self) -> dict[TopicPartition, int]:
+        """The records that each partition had at its last fetch, and that have not been read."""
+        lags = {one: (self._reader.highwater(one) or 0) - at for one, at in self._positions.items()}
+        return {partition: lag for partition, lag in lags.items() if lag > 0}
+
+    def read_until(self) -> int:
+        """The wall time up to which all sets have been read, or nearly."""
+        behind = (one for one, lag in self.lag().items() if lag > _RECORDS_AT_ONCE)
+        return min([now(), *(self._times.get(partition, now()) for partition in behind)])
+
+    async def _fetch(self) -> dict[TopicPartition, list[ConsumerRecord]]:
+        try:
+            fetched = dict(await self._reader.getmany(max_records=_RECORDS_AT_ONCE))
+        except OffsetOutOfRangeError:
+            await self.resume()
+            return {}
+        for partition in self._unproven.intersection(fetched):
+            self._unproven.remove(partition)
+            digest = _digest(fetched[partition][0])
+            if self._store.marks.get(f"{_mark(partition)}.digest", digest) != digest:
+                warn(f"{partition.topic} partition {partition.partition} has changed: rereading it")
+                self._store.marks[_mark(partition)] = 0
+                await self.resume()
+                return {}
+        return fetched
 
     async def read(self) -> tuple[list[UpdateSet], list[LogRecord]]:
         """The sets that are new, and the log records that were applied to know their events."""
         found: dict[int, tuple[UpdateSet, bytes]] = {}
-        fetched = await self._reader.getmany(max_records=5000)
+        fetched = await self._fetch()
         for partition, records in fetched.items():
             for record in records:
-                check_format(dict(record.headers), record.topic, record.partition, record.offset)
                 try:
                     one = _decoder.decode(record.value or b"")
                     found.setdefault(one.seq, (one, record.value))
@@ -58,15 +106,21 @@ class PublishedSets:
         new = sorted(set(real) - known.keys())
         self._store.add_sets({seq: found[seq][1] for seq in new})
         for partition, records in fetched.items():
-            self._store.marks[f"updates.{partition.partition}"] = records[-1].offset + 1
+            last = records[-1]
+            self._store.marks[_mark(partition)] = self._positions[partition] = last.offset + 1
+            self._store.marks[f"{_mark(partition)}.digest"] = _digest(last)
+            self._times[partition] = last.timestamp * 1000
         return [found[seq][0] for seq in new], applied
-
-    def latest_event_ids(self, count: int) -> list[str]:
-        receipts = self._follower.replica.receipts
-        places = receipts.latest(count)
-        return receipts.ids(places[~receipts.backfilled(places)])
 
     def first_unanswered_seq(self) -> int:
         """The first event whose set has not been seen; past the committed log if there is none."""
         [(seq,)] = self._store.query(_FIRST_UNANSWERED, [self._store.first_kept_set])
         return int(seq or self._store.position().seq + 1)
+
+
+def _mark(partition: TopicPartition) -> str:
+    return f"updates.{partition.partition}"
+
+
+def _digest(record: ConsumerRecord) -> int:
+    return xxh3_64_intdigest(record.value or b"", seed=record.timestamp) >> 1

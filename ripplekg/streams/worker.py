@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from aiokafka import AIOKafkaProducer
+from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.activation import pending_activation
-from ripplekg.inference.processor import NO_MODEL, Answers, Processor
+from ripplekg.inference.activation import pending_activation, with_expiry
+from ripplekg.inference.processor import NO_MODEL, Answers, ModelUnavailable, Processor
 from ripplekg.inference.runtime import provider_in_use
 from ripplekg.messages import Activation, Event, Feedback
 from ripplekg.progress import say, warn
@@ -54,7 +55,7 @@ class Worker:
     health: Health
     _active: Activation | None = None
     _refused: str | None = None
-    _choice: Activation | None = None  # loaded, and yet to be activated
+    _has_choice: bool = False  # a model that is loaded, and yet to be activated
     _newest: str | None = None
     _looking: asyncio.Task[None] = field(init=False)
     _commit_at: float = 0
@@ -64,10 +65,20 @@ class Worker:
     _scoring: Errands = field(default_factory=lambda: Errands(most=1))
     _publishing: Errands = field(default_factory=lambda: Errands(most=3))
 
+    async def start(self) -> None:
+        """Catch up with the log, and put the model that should serve into service."""
+        await self.follower.catch_up()
+        await asyncio.to_thread(self.load_choice)
+        self._looking = asyncio.create_task(self._look_ahead())
+        await self.adopt_choice()
+        await self.load_active_model()
+        await self.set_expiry()
+        await self.load_active_model()
+
     async def run(self, inbox: Inbox, stop: Stop) -> None:
         """An error ends the process with nothing more committed, so its input comes again."""
         max_future = parse_duration(self.settings.max_future)
-        size, self._looking = self.settings.batch_size, asyncio.create_task(self._look_ahead())
+        size = self.settings.batch_size
         while not stop.asked:
             batch = Batch(max_future)
             await inbox.fill(batch, size, _IDLE_SECONDS)
@@ -102,13 +113,14 @@ class Worker:
     async def _tend(self, inbox: Inbox) -> None:
         await self._publishing.check()
         await self.follower.follow()
-        await self.load_active_model()
         if time.monotonic() > self._commit_at:
             await self._begin_commit(inbox)
             self._commit_at = time.monotonic() + _COMMIT_SECONDS
         if self._looking.done():
             await self._looking
         await self.adopt_choice()
+        await self.load_active_model()
+        self.metrics.on_promise(await self._with_model(self.processor.is_certified))
         self.metrics.on_progress(inbox.lag, self.follower.log.lag(), self.follower.replica)
 
     async def _answer(self, part: list[Accepted], batch: Batch) -> None:
@@ -144,10 +156,14 @@ class Worker:
         await self.follower.committed()
 
     async def load_active_model(self) -> None:
-        activation = self.follower.replica.active or NO_MODEL
-        if activation is self._active:
+        if (self.follower.replica.active or NO_MODEL) is self._active:
             return
-        await self._with_model(partial(self.processor.prepare, activation))
+
+        def prepare() -> Activation:
+            self.processor.prepare(active := self.follower.replica.active or NO_MODEL)
+            return active
+
+        activation = await self._with_model(prepare)
         self.metrics.on_activation(activation, self.processor.provider)
         if not activation.model:
             warn("no model is active: sets are empty until a trainer or `ripplekg train` makes one")
@@ -156,35 +172,65 @@ class Worker:
         self._active = activation
 
     async def _with_model(self, work: Callable[[], T]) -> T:
-        """No other model may stand in for the one on the log, so wait until it can be loaded."""
+        """Wait until the log's model can be loaded, or until another has taken its place."""
         while True:
             try:
                 result = await self.follower.in_thread(work)
             except RippleError as error:
                 if self.health.model_problem != str(error):
-                    warn(f"stalled until this is put right: {error}")
+                    warn(f"stalled until this is put right, or another model is chosen: {error}")
                 self.health.model_problem = str(error)
                 await asyncio.sleep(_RETRY_SECONDS)
+                await self.follower.catch_up()
+                await self.adopt_choice()
+                if isinstance(error, ModelUnavailable):
+                    await self._find_stand_in(error.version)
             else:
                 self.health.model_problem = None
                 return result
 
+    async def _find_stand_in(self, missing: str) -> None:
+        """Let a newer model answer the events that were logged under one that is missing here."""
+        active = self.follower.replica.active
+        if active and active.model and active.model != missing:
+            with suppress(ModelUnavailable):
+                await self.follower.in_thread(partial(self.processor.load, active.model))
+                await self._activate(replace(active, stands_in_for=missing, fresh_start=False))
+
+    async def _activate(self, activation: Activation) -> None:
+        """Put an activation on the log. It is void if another process has been quicker."""
+        replaces = self.follower.replica.activations.active_since
+        await self.follower.reach(await self.follower.log.decide(None, activation, replaces))
+
     async def adopt_choice(self) -> None:
         """Activate the model that `train` or a rollback has chosen, if the log has yet to."""
-        choice, self._choice = self._choice, None
-        if choice is None:
+        if not self._has_choice:
             return
-        await self.follower.in_thread(partial(self.processor.prepare, choice))
-        await self.follower.catch_up()  # another process may have been quicker
-        active = self.follower.replica.active
-        if not active or active.chosen_at < choice.chosen_at:
-            await self.follower.reach(await self.follower.log.activate(choice))
+        self._has_choice = False
+        await self.follower.catch_up()
+        with suppress(RippleError):  # `load_choice` says what is wrong
+            if activation := await self.follower.in_thread(self._pending_activation):
+                await self.follower.in_thread(partial(self.processor.prepare, activation))
+                await self._activate(activation)
+
+    async def set_expiry(self) -> None:
+        """Give the promise an end, if neither a trainer nor its activation has."""
+        replica, stale_after = self.follower.replica, self.settings.label_lifetime()
+        if activation := with_expiry(self.registry, replica, stale_after):
+            await self._activate(activation)
+
+    def _pending_activation(self) -> Activation | None:
+        stale_after = self.settings.label_lifetime()
+        return pending_activation(self.registry, self.follower.replica, stale_after)
 
     def load_choice(self) -> None:
         try:
-            if activation := pending_activation(self.registry, self.follower.replica):
-                self.processor.load(activation.model or "")
-            self._choice, self._refused = activation, None
+            choice = self.registry.choice()
+            if choice and choice.time not in self.follower.replica.activations.choices:
+                self.registry.verified(choice.version)  # it may have been loaded when it was whole
+                self.processor.load(choice.version)
+                self._has_choice = True
+            self._refused = None
         except RippleError as error:
             if not self.follower.replica.active:
                 raise
@@ -235,10 +281,7 @@ async def _work(cluster: Cluster, skip_expired: bool, stop: Stop) -> None:
         registry = Registry(home)
         processor = Processor(follower.replica, registry, settings.provider)
         worker = Worker(settings, topics, producer, follower, registry, processor, metrics, health)
-        await follower.catch_up()
-        await asyncio.to_thread(worker.load_choice)
-        await worker.adopt_choice()
-        await worker.load_active_model()
+        await worker.start()
         inputs = [topics["events"].name, topics["feedback"].name]
         health.inbox = await enter(open_inbox(cluster, inputs, skip_expired))
         stack.callback(asyncio.create_task(health.report_stalls()).cancel)

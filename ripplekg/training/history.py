@@ -9,13 +9,13 @@ import numpy as np
 from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
 from ripplekg.inference.labels import Labels
-from ripplekg.messages import Entry, Event, LogRecord, is_audited
+from ripplekg.messages import Entry, Event, LogRecord
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, format_time, parse_time
-from ripplekg.training.material import Material
+from ripplekg.training.material import Material, material_of
 
 # Labels come from the end of a long history, for training and again for calibration.
 _MOST_EVENTS, _MOST_UPDATES = 1_000_000, 3_000_000
@@ -81,23 +81,19 @@ def material_from(
     history: Sequence[Entry], split: Split, truth: Truth, settings: Settings
 ) -> Material:
     """`history` ends at the split's last bound, so nothing later can reach the model."""
-    replica, held_out_share = Replica(), settings.audit_share if settings.audit_only else 1
+    replica = Replica()
     replica.keep_texts()
     for start in range(0, len(history), _ENTRIES_AT_ONCE):
         replica.apply(LogRecord.of(history[start : start + _ENTRIES_AT_ONCE]))
     receipts = replica.receipts
-    times = receipts.times(np.arange(len(receipts)))
+    is_early = receipts.times(np.arange(len(receipts))) < split.train_until
 
-    def labels_of(chosen: Array, share: float) -> Labels:
-        places = np.flatnonzero(chosen)[-_MOST_EVENTS:]
-        ids = [
-            event_id
-            for event_id, time in zip(receipts.ids(places), times[places].tolist(), strict=True)
-            if truth.is_due(time, split.calibrate_until) and is_audited(event_id, share)
-        ]
-        return truth.latest_labels(replica, ids, _MOST_EVENTS, _MOST_UPDATES)
+    def labels_of(chosen: Array) -> Labels:
+        ids = receipts.ids(np.flatnonzero(chosen)[-_MOST_EVENTS:])
+        due = truth.due(replica, ids, split.calibrate_until)
+        return truth.latest_labels(replica, due, _MOST_EVENTS, _MOST_UPDATES)
 
     with progress_bar("Labelling"):
-        fit = truth.with_partial_feedback(replica, labels_of(times < split.train_until, 1))
-        held_out = labels_of(times >= split.train_until, held_out_share)
-    return Material(replica.graph, fit, held_out, *split, split.train_until, truth.pack)
+        fit, held_out = labels_of(is_early), labels_of(~is_early)
+        material = material_of(replica, truth, settings, fit, held_out, *split)
+    return material._replace(forecast_until=min(material.forecast_until, split.train_until))

@@ -14,12 +14,29 @@ import numpy as np
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
+from ripplekg.progress import quietly
 from ripplekg.settings import SECRETS, Settings
 from ripplekg.storage.registry import Registry
-from ripplekg.training.supervisor import Job
+from ripplekg.training.schedule import Job
 from ripplekg.training.train import train_model
 
 _MAPPED_BYTES = 100_000
+
+
+class JobsInProcess:
+    """Runs each job at once, so that time stands still while a model trains."""
+
+    is_free = True
+
+    def __init__(self, settings: Settings, registry: Registry) -> None:
+        self._settings, self._registry, self._version = settings, registry, ""
+
+    def start(self, job: Job) -> None:
+        with quietly():
+            self._version = train_model(job.material, self._settings, self._registry, job.incumbent)
+
+    def poll(self) -> str:
+        return self._version
 
 
 def prepare(job: Job, settings: Settings, folder: Path) -> list[str]:

@@ -1,252 +1,330 @@
-"""The supervisor: decides what should be in service, and when and on what to retrain.
+"""The trainer's one step: from the log and the published sets to what should go on the log next.
 
-It knows nothing of Kafka or of the wall clock, so that the trainer and a replay run the same loop.
+It knows nothing of Kafka or of the wall clock. Serving, replay and tests all call it. Alarms and
+attempts to train are kept on the log, so a restart changes no decision.
 """
 
-from itertools import compress
-from statistics import median_high
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 from msgspec.structs import replace
 
-from ripplekg.calibration.monitor import Monitor
-from ripplekg.calibration.pvalues import labels_needed
+from ripplekg.calibration.control import Alarm
+from ripplekg.calibration.forecast_monitor import forecast_outcomes, recent_forecasts
+from ripplekg.calibration.monitor import REMEMBERED, Monitor, Published, Verdict
 from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
-from ripplekg.inference.activation import activation_of
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.model import Calibration, Design, calibration_in, design_in
-from ripplekg.messages import Activation, Guarantee, is_audited
+from ripplekg.inference.activation import DRIFT
+from ripplekg.inference.processor import NO_MODEL
+from ripplekg.inference.promise import is_stale
+from ripplekg.messages import (
+    Activation,
+    Attempt,
+    Change,
+    Doubt,
+    Feedback,
+    Guarantee,
+    LogRecord,
+    UpdateSet,
+)
 from ripplekg.progress import warn
 from ripplekg.settings import Settings
-from ripplekg.storage.registry import Registry
+from ripplekg.storage.graph import Graph
+from ripplekg.storage.registry import Choice, Registry
 from ripplekg.storage.replica import Replica
-from ripplekg.times import FOREVER, parse_duration
-from ripplekg.training.cascade_fit import can_continue
-from ripplekg.training.material import Material
+from ripplekg.times import parse_duration
+from ripplekg.training.schedule import Job, Schedule
+from ripplekg.training.standing import ModelInService, steered
 
-DOUBTS = ("no_model", "not_calibrated", "alarm", "saturated", "rules_changed", "stale_labels")
+Result = Literal["promoted", "not_promoted", "failed"]
+DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
 
-# Training reads no more than this, so that its cost does not grow with the history.
-_WINDOW_EVENTS, _WINDOW_CASCADES, _WINDOW_UPDATES = 300_000, 6000, 1_000_000
-_MOST_HELD_OUT_CASCADES, _HELD_OUT_FORECASTS = 1000, 3000
-_EVENTS_FOR_FORECASTS = 2000  # with no labels, a first model is worth making from here on
-_CLOCK_EVENTS = 101
+_REFUTING = (*DRIFT, "rules_changed")  # these speak against sets that are already out
 
 
-class Job(NamedTuple):
+class JobRunner(Protocol):
+    @property
+    def is_free(self) -> bool:
+        """Whether a job may start now."""
+
+    def start(self, job: Job) -> None: ...
+
+    def poll(self) -> str | None:
+        """The version that the job made, or None while it runs. Raises RippleError if it failed."""
+
+
+class Decision(NamedTuple):
+    """The caller puts this on the log, and applies the log that far before the next step."""
+
+    activation: Activation | None
+    replaces: int  # the seq of the activation that was in force
+    attempt: Attempt
+    sure: list[Feedback]  # to be applied unreviewed
+
+
+class _Run(NamedTuple):
+    """A job from its start until its model is in service, or turned down."""
+
     reason: str
-    material: Material
-    incumbent: str | None
-
-
-class _Model(NamedTuple):
-    activation: Activation
-    design: Design
-    calibration: Calibration
-    continues: bool
+    is_test: bool
+    attempt: Attempt
+    choice: Choice | None  # the home's, when the job began
+    version: str | None = None
 
 
 class Supervisor:
+    """`on_training` is told how each job has ended, why it began, and its version or its error."""
+
     def __init__(
         self,
         replica: Replica,
         truth: Truth,
-        monitor: Monitor,
         settings: Settings,
         registry: Registry,
+        published: Published,
+        jobs: JobRunner,
+        on_training: Callable[[Result, str, str], None] = lambda *_: None,
     ) -> None:
-        self._replica, self._truth, self._monitor = replica, truth, monitor
-        self._settings, self._registry = settings, registry
-        self._period = parse_duration(settings.retrain_every)
-        self._stale_after = settings.label_lifetime()
-        self.labels_needed = labels_needed(0, settings.alpha, settings.delta / 2) or 0
-        self.clock = -FOREVER
-        self.labelled_at = -FOREVER
-        self.demanded = False
-        self._version: str | None = None
-        self._model: _Model | None = None
-        self._labels_seen = 0
-        # Where things stood at the last attempt to train.
-        self._tried_at, self._tried_seq, self._tried_cascades = -FOREVER, 0, 0
-        self._tried_rules: str | None = None
-        self._failures = 0
+        self._replica, self._truth, self._settings = replica, truth, settings
+        self._registry, self._published = registry, published
+        self._jobs, self._on_training = jobs, on_training
+        self.monitor = Monitor(replica, truth, settings, published)
+        self._schedule = Schedule(replica, truth, self.monitor, settings)
+        self._models: dict[str, ModelInService | None] = {}
+        self._run: _Run | None = None
+        self._failed = Attempt()  # not on the log, so that a restart tries again
+        self._sure: deque[tuple[int, Feedback]] = deque(maxlen=REMEMBERED)
+        self._forecasts_failed: int | None = None  # the seq from which their model has served
+        self.forecast_alarm = Alarm()
+        self.forecasts: dict[str, float] = {}
+
+    def take_in(self, records: Sequence[LogRecord], sets: Iterable[UpdateSet]) -> None:
+        """Note log records that the replica has applied, and sets that have been published."""
+        event_ids: list[str] = []
+        for record in records:
+            event_ids += (feedback.event_id for _, feedback in record.feedback)
+        if any(record.retracted for record in records):
+            self.monitor.drop_retracted()
+        for one in sets:
+            event_ids.append(one.event_id)
+            if self._settings.apply_sure and one.updates and (sure := _sure_part(one)):
+                self._sure.append((one.seq, sure))
+        self.monitor.note(event_ids)
+
+    def step(self) -> Decision:
+        """The whole way from a label to a new model."""
+        activations = self._replica.activations
+        # 1. Measure the published sets whose labels have come.
+        self.monitor.measure_waiting()
+        # 2. Work out what can be promised, and at which thresholds.
+        wanted = self.standing()
+        # 3. Start a training if one is due, and put a finished one's model into service.
+        attempt = activations.heartbeat.attempt if activations.heartbeat else Attempt()
+        self._note_choice()
+        if self._run is None and self._jobs.is_free:
+            attempt = self._start_training(wanted, attempt)
+        if self._run:
+            wanted, attempt = self._follow_training(self._run, wanted, attempt)
+        # 4. Apply the sure tier, if its promise has stood ever since the set was published.
+        sure = self._sure_updates(wanted)
+        active = activations.active
+        if active and replace(wanted, fresh_start=active.fresh_start) == active:
+            return Decision(None, activations.active_since, attempt, sure)
+        return Decision(wanted, activations.active_since, attempt, sure)
+
+    def measure_forecasts(self) -> None:
+        """Check the latest forecasts. It is slow, so the caller chooses how often."""
+        replica, settings = self._replica, self._settings
+        if not (replica.active and (promise := replica.active.forecast_guarantee)):
+            return
+        expected = recent_forecasts(replica, self._published)
+        found = forecast_outcomes(
+            replica.graph, expected, parse_duration(settings.forecast_horizon)
+        )
+        self.forecasts, since = found.summary(), replica.activations.model_since
+        self.forecast_alarm = found.alarm(replica.graph, since, promise.alpha, settings.delta)
+        if self.forecast_alarm.ringing:
+            self._forecasts_failed = since
 
     @property
-    def calibration(self) -> Calibration | None:
-        return self._model.calibration if self._model else None
-
-    def look(self) -> None:
-        """Take in what the replica and the monitor have learned since the last look."""
-        # A median, so that a few events with wrong dates do not drag the snapshots along.
-        receipts = self._replica.receipts
-        latest = receipts.times(receipts.latest(_CLOCK_EVENTS))
-        self.clock = median_high(latest.tolist() or [-FOREVER])
-        self._monitor.follow_activations()
-        if self._monitor.labels_seen != self._labels_seen:
-            self._labels_seen, self.labelled_at = self._monitor.labels_seen, self.clock
+    def model(self) -> ModelInService | None:
         active = self._replica.active
-        if active and active.model != self._version:
-            self._version, self._model = active.model, self._load(active.model)
-            if self._model:
-                until = self._model.calibration.until - 1  # the bound is exclusive
-                self._tried_at = max(self._tried_at, until)
-                self.labelled_at = max(self.labelled_at, until)
+        return self._load(active.model) if active and active.model else None
 
-    def doubts(self) -> list[str]:
-        """Why the promise does not stand at present, if it does not."""
-        if self._model is None:
-            return ["no_model"]
-        stands = (
-            False,
-            not self._model.calibration.guarantee.certified,
-            self._monitor.alarm.ringing,
-            self._monitor.controller.saturated,
-            self._truth.digest not in (None, self._model.calibration.rules),
-            self.clock - self.labelled_at > self._stale_after,
+    @property
+    def is_training(self) -> bool:
+        return self._run is not None
+
+    def verdict(self) -> Verdict:
+        """What the labels say of the promise of the model in service."""
+        model = self.model
+        return self.monitor.verdict(model.calibrated.guarantee.alpha) if model else Verdict()
+
+    def standing(self) -> Activation:
+        """The activation that the model in service should have."""
+        active, settings = self._replica.active or NO_MODEL, self._settings
+        active = replace(active, fresh_start=False, audit_share=settings.audit_share)
+        if (model := self.model) is None:
+            promise = Guarantee(settings.alpha, settings.delta, certified=False)
+            return replace(active, guarantee=promise, doubts=()).doubted("no_model")
+        verdict = self.verdict()
+        # Corrected labels can take an alarm back, but forgotten ones cannot.
+        if active.changed_at and not verdict.alarm.ringing:
+            is_corrected = self.monitor.remembers(active.changed_at)
+            active = replace(active, changed_at=None) if is_corrected else active
+        if self._forecasts_failed == self._replica.activations.model_since:
+            active = replace(active, forecast_alarm=True)
+        return self._activation(model, verdict, active)
+
+    def _activation(
+        self, model: ModelInService, verdict: Verdict, earlier: Activation
+    ) -> Activation:
+        replica, truth, calibrated = self._replica, self._truth, model.calibrated
+        assert calibrated.expiry
+        labels = "events" if truth.labels_every_event else "feedback"
+        calibrated = replace(
+            calibrated,
+            expiry=replace(calibrated.expiry, labels=labels),
+            audit_share=earlier.audit_share,
+            chosen_at=earlier.chosen_at,
+            fresh_start=earlier.fresh_start,
+            stands_in_for=earlier.stands_in_for,
         )
-        return list(compress(DOUBTS, stands))
+        doubts: set[Doubt] = set()
+        if truth.digest not in (None, model.calibration.rules):
+            doubts.add("rules_changed")
+        # Workers count all complete feedback as labels, but here only audited events' may.
+        if self._settings.audit_only and is_stale(
+            replica, calibrated.expiry, self.monitor.latest_label
+        ):
+            doubts.add("stale_labels")
+        return steered(calibrated, verdict, doubts, earlier)
 
-    def adjustment(self) -> Activation | None:
-        """The activation that should follow the present one, if it would differ."""
-        active, settings = self._replica.active, self._settings
-        uncertified = Guarantee(settings.alpha, settings.delta, certified=False)
-        wanted = active or Activation(
-            model=None, thresholds=(), guarantee=uncertified, max_candidates=0
-        )
-        wanted = replace(wanted, audit_share=settings.audit_share)
-        if self._model:
-            calibrated, doubts = self._model.activation, self.doubts()
-            is_sure = not doubts and not self._monitor.sure_alarm.ringing
-            wanted = replace(
-                wanted,
-                thresholds=self._monitor.controller.thresholds(calibrated.thresholds),
-                guarantee=replace(calibrated.guarantee, certified=not doubts),
-                sure_threshold=calibrated.sure_threshold if is_sure else None,
-            )
-        else:
-            wanted = replace(wanted, guarantee=uncertified, sure_threshold=None)
-        return None if wanted == active else replace(wanted, fresh_start=False)
+    def doubts(self, standing: Activation) -> tuple[Doubt, ...]:
+        """The doubts of an activation, and those that workers find for each event themselves."""
+        doubts, model = set(standing.doubts), self.model
+        if model and not model.landmarks.are_present():
+            doubts.add("foreign_graph")
+        if model and is_stale(self._replica, standing.expiry):
+            doubts.add("stale_labels")
+        return tuple(one for one in DOUBTS if one in doubts)
 
-    def job(self) -> Job | None:
-        """The training that is due, if there are labels enough for it."""
-        reason = self._reason_to_train()
+    def _start_training(self, standing: Activation, last: Attempt) -> Attempt:
+        """Returns the attempt to put on the log: a job's own goes there only when it has ended."""
+        replica, model, choice = self._replica, self.model, self._registry.choice()
+        if not replica.receipts or self._is_about_to_serve(choice):
+            return last
+        standing = replace(standing, doubts=self.doubts(standing))
+        latest = max(last, self._failed, key=lambda one: one.seq)
+        is_asked = self._registry.is_training_requested
+        reason = "demand" if is_asked else self._schedule.reason(standing, model, latest)
         if reason is None:
-            return None
-        self._tried_at, self._tried_seq = self.clock, self._replica.seq
-        self._tried_cascades, self._tried_rules = self._monitor.cascades_seen, self._truth.digest
-        self.demanded = False
-        incumbent = self._model if self._model and self._model.continues else None
-        material = self._material(incumbent)
-        cascades = np.count_nonzero(material.held_out.sizes[material.held_out.complete])
-        only_forecasts = (
-            self._settings.forecast
-            and len(self._replica.receipts) >= _EVENTS_FOR_FORECASTS
-            and not (self._model and self._model.design.patterns)
-        )
-        if cascades < self.labels_needed and not only_forecasts:
-            if reason in ("demand", "no_model"):
-                warn(
-                    f"no training yet: {cascades} labelled cascades can be held out, and"
-                    f" {self.labels_needed} are needed"
-                )
-            return None
-        return Job(reason, material, self._version if incumbent else None)
+            return last
+        attempt = replace(last, seq=replica.seq, clock=replica.clock, setup=self._schedule.setup)
+        if job := self._schedule.job(reason, standing, model, last.failures):
+            self._truth.warn_of_unknown_relations(relations_in_use(replica.graph))
+            self._run = _Run(reason, job.is_test, attempt, choice)
+            self._jobs.start(job)
+            return last
+        self._registry.withdraw_training_request()
+        return attempt
 
-    def promotion(self, version: str, chosen_at: int) -> Activation | None:
-        """The activation of a newly trained model, unless it would give up a standing promise."""
-        activation = activation_of(self._registry, version, chosen_at)
-        certified, doubts = activation.guarantee.certified, set(self.doubts())
-        self._failures = 0 if certified else self._failures + 1
-        if not certified and not doubts:
-            return None
-        # A routine successor inherits the evidence; a repair is judged afresh.
-        fresh_start = certified and bool(doubts - {"stale_labels"})
-        return replace(activation, fresh_start=fresh_start, audit_share=self._settings.audit_share)
-
-    def _reason_to_train(self) -> str | None:
-        doubts = self.doubts()
-        if not self._replica.receipts:
-            return None
-        if self.demanded:
-            return "demand"
-        if "rules_changed" in doubts and self._truth.digest != self._tried_rules:
-            return "rules_changed"
-        new_cascades = self._monitor.cascades_seen - self._tried_cascades
-        patience = self.labels_needed // 2 * 2 ** min(self._failures, 5)
-        if doubts and new_cascades >= patience:
-            return doubts[0]
-        # Backfilled labels pass no monitor, so the log's growth stands in for them.
-        if doubts[:1] in (["no_model"], ["not_calibrated"]):
-            grown = self._replica.seq > self._tried_seq * (1.1 if self._model is None else 1.5)
-            return doubts[0] if grown else None
-        return "snapshot" if abs(self.clock - self._tried_at) >= self._period else None
-
-    def _material(self, incumbent: _Model | None) -> Material:
-        replica, receipts = self._replica, self._replica.receipts
-        newest = receipts.latest(_WINDOW_EVENTS)
-        ids, moments = receipts.ids(newest), receipts.times(newest).tolist()
-        end = self.clock + 1
-        due = list(compress(ids, [self._truth.is_due(time, self.clock) for time in moments]))
-        labels = self._truth.latest_labels(replica, due, _WINDOW_CASCADES, _WINDOW_UPDATES)
-        train_from = self._labels_valid_from(incumbent, labels)
-        labels = labels.take(labels.batch.views["time"] >= train_from)
-        labels = labels.latest_cascades(_WINDOW_CASCADES)
-
-        usable = labels.complete.copy()
-        if self._settings.audit_only:
-            share = self._settings.audit_share
-            audited = receipts.seqs(newest)[[is_audited(one, share) for one in ids]]
-            usable &= np.isin(labels.batch.seqs, audited)
-        times = labels.batch.views["time"]
-        total = int(np.count_nonzero(labels.sizes[usable]))
-        if incumbent:
-            usable &= times >= incumbent.design.train_until
-        cascades = np.flatnonzero(usable & (labels.sizes > 0))
-        wanted = min(max(total // 4, 2 * self.labels_needed), _MOST_HELD_OUT_CASCADES, total // 2)
-        first = cascades[-wanted:][0] if wanted and len(cascades) else len(usable)
-        held_out = usable & (np.arange(len(usable)) >= first)
-        # A forecast's label is a later event, so the last time of all has none.
-        earlier = [time for time in moments if time < self.clock] or [end]
-        forecast_until = earlier[-min(_HELD_OUT_FORECASTS, len(earlier) // 4 + 1)]
-        if incumbent and incumbent.calibration.forecast:
-            forecast_until = max(forecast_until, incumbent.calibration.forecast.train_until)
-        return Material(
-            replica.graph,
-            fit=self._truth.with_partial_feedback(replica, labels.take(np.arange(first))),
-            held_out=labels.take(held_out),
-            train_until=int(times[first]) if first < len(times) else train_from,
-            calibrate_until=end,
-            forecast_until=forecast_until,
-            pack=self._truth.pack,
-            train_from=train_from,
-        )
-
-    def _labels_valid_from(self, incumbent: _Model | None, labels: Labels) -> int:
-        """After an alarm the world has changed, and older labels teach what is no longer so."""
-        if incumbent is None or "rules_changed" in self.doubts():
-            return -FOREVER
-        start = incumbent.design.train_from
-        if self._monitor.alarm.ringing:
-            since = labels.batch.seqs >= self._monitor.first_seq_since_change()
-            if since.any():
-                start = max(start, int(labels.batch.views["time"][since][0]))
-        return start
-
-    def _load(self, version: str | None) -> _Model | None:
-        if version is None:
-            return None
+    def _follow_training(
+        self, run: _Run, standing: Activation, attempt: Attempt
+    ) -> tuple[Activation, Attempt]:
         try:
-            activation = activation_of(self._registry, version)
+            if (version := run.version or self._jobs.poll()) is None:
+                return standing, attempt
+            graph = self._replica.graph
+            model = ModelInService.load(self._registry, version, graph, self._settings)
         except RippleError as error:
-            warn(f"the model in service cannot be read, so a new one will be trained: {error}")
+            self._failed = run.attempt
+            self._end_training(run, "failed", str(error))
+            return standing, attempt
+        certified, doubts = model.calibrated.guarantee.certified, set(self.doubts(standing))
+        failures = 0 if certified else run.attempt.failures + run.is_test
+        attempt = replace(run.attempt, failures=failures)
+        if standing.model == version:
+            self._end_training(run, "promoted", version)
+        # An operator's choice, made while the job ran, stands. So does a standing promise.
+        elif self._registry.choice() != run.choice or not (certified or doubts):
+            self._end_training(run, "not_promoted", version)
+        else:
+            self._run = run._replace(version=version)
+            # A routine successor inherits the evidence; a repair is judged afresh.
+            is_repair = certified and bool(doubts - {"stale_labels"})
+            name = int(version, 16) + run.attempt.seq
+            return self._successor(model, replace(standing, chosen_at=name), is_repair), attempt
+        return standing, attempt
+
+    def _successor(self, model: ModelInService, standing: Activation, afresh: bool) -> Activation:
+        earlier = replace(standing, fresh_start=afresh, sure_alarm=False, forecast_alarm=False)
+        if afresh:
+            return self._activation(model, Verdict(), replace(earlier, changed_at=None))
+        verdict = self.monitor.verdict(model.calibrated.guarantee.alpha)
+        return self._activation(model, verdict._replace(sure_alarm=Alarm()), earlier)
+
+    def _end_training(self, run: _Run, result: Result, outcome: str) -> None:
+        self._run = None
+        if run.reason == "demand":
+            self._registry.withdraw_training_request()
+        self._on_training(result, run.reason, outcome)
+
+    def _note_choice(self) -> None:
+        """Make `chosen.json` name the model in service, unless it holds a choice yet to be met."""
+        active, choice = self._replica.active, self._registry.choice()
+        is_met = choice is None or choice.time in self._replica.activations.choices
+        version = active.model if active and self.model else None
+        if active and version and is_met and version != (choice and choice.version):
+            self._registry.choose(version, active.chosen_at)
+
+    def _is_about_to_serve(self, choice: Choice | None) -> bool:
+        """Whether the home has chosen a sound model, which a worker is yet to activate."""
+        is_pending = choice and choice.time not in self._replica.activations.choices
+        return bool(choice and is_pending and not self.model and self._load(choice.version))
+
+    def _sure_updates(self, wanted: Activation) -> list[Feedback]:
+        waiting = list(self._sure)
+        self._sure.clear()
+        if not waiting or wanted.sure_threshold is None:
+            return []
+        withdrawn = self._replica.activations.latest(
+            lambda one: one.sure_alarm or set(one.doubts).intersection(_REFUTING)
+        )
+        return [feedback for seq, feedback in waiting if seq > withdrawn]
+
+    def _load(self, version: str) -> ModelInService | None:
+        if self._models.get(version):
+            return self._models[version]
+        try:
+            model = ModelInService.load(
+                self._registry, version, self._replica.graph, self._settings
+            )
+        except RippleError as error:
+            if version not in self._models:
+                warn(f"model {version} cannot be read, so a new one will be trained: {error}")
+            self._models[version] = None
             return None
-        folder = self._registry.folder / version
-        continues = can_continue(folder, self._settings)
-        if not continues:
+        if not model.continues:
             warn(
                 f"model {version} was made with another --scorer, --hops, --max-candidates or"
                 " --lifetimes; the next one will start afresh, with those given here"
             )
-        return _Model(activation, design_in(folder), calibration_in(folder), continues)
+        self._models = {version: model}
+        return model
+
+
+def relations_in_use(graph: Graph) -> set[str]:
+    used = np.flatnonzero(np.bincount(graph.index.facts["relation"][: graph.fact_count]))
+    return {graph.relations.names[one] for one in used}
+
+
+def _sure_part(published: UpdateSet) -> Feedback | None:
+    sure = [
+        Change(one.op, one.subject, one.relation, one.object, one.hop)
+        for one in published.updates
+        if one.tier == "sure"
+    ]
+    return Feedback(published.event_id, sure, complete=False) if sure else None

@@ -12,9 +12,11 @@ from ripplekg.inference.model import (
     Calibration,
     ForecastPromise,
     calibration_in,
+    design_in,
     load_engine,
     save,
 )
+from ripplekg.inference.promise import landmarks_of
 from ripplekg.messages import Guarantee
 from ripplekg.progress import progress_bar, say, warn
 from ripplekg.settings import Settings
@@ -68,7 +70,8 @@ def _best_cascades(
     guide = material.fit.latest_cascades(GUIDE_CASCADES)
     with progress_bar("Calibrating"):
         engines = (load_engine(rival, material.graph, settings.provider) for rival in rivals)
-        new, *old = (calibrate(e, material.held_out, guide, settings, len(rivals)) for e in engines)
+        share = material.delta_share / len(rivals)
+        new, *old = (calibrate(e, material.held_out, guide, settings, share) for e in engines)
 
     def shortfall(one: Calibration) -> tuple[bool, float]:
         return (False, one.mistakes) if one.guarantee.certified else (True, -(one.recall or 0))
@@ -117,6 +120,8 @@ def _take_over(source: Path, folder: Path, patterns: tuple[str, ...]) -> None:
 
 def _publish(registry: Registry, folder: Path, calibration: Calibration, material: Material) -> str:
     calibration.until, calibration.entities = material.calibrate_until, len(material.graph.entities)
+    time, lifetimes = material.calibrate_until - 1, design_in(folder).lifetimes
+    calibration.landmarks = landmarks_of(material.graph, time, lifetimes)
     calibration.rules = material.pack.digest if material.pack else None
     if not len(material.fit.complete) + len(material.held_out.complete):
         warn("there are no labels, so no cascades: give --rules PACK or feedback to learn them")

@@ -25,16 +25,17 @@ class Desk:
         self.sets[seq] = encoder.encode(
             UpdateSet(event_id=one.id, event=one, seq=seq, audit=audit, updates=updates, **fields)
         )
-        self.monitor.measure([one.id])
+        self.monitor.note([one.id])
+        self.monitor.measure_waiting()
 
     def tell(self, name, objects, complete=True, **record):
         changes = [Change("add", "a", "r", one, 1 + (one == "z")) for one in objects]
         self.replica.apply(LogRecord.of([Feedback(str(name), changes, complete)], **record))
-        self.monitor.measure([str(name)])
+        self.monitor.note([str(name)])
 
     @property
     def coverage(self):
-        return coverage_of(list(self.monitor.outcomes.values()), 0.05)
+        return coverage_of(self.monitor.outcomes(), 0.05)
 
 
 def test_recall_is_a_mean_over_cascades_and_precision_is_over_proposals():
@@ -47,7 +48,7 @@ def test_recall_is_a_mean_over_cascades_and_precision_is_over_proposals():
     assert (coverage.labelled_events, coverage.cascades) == (3, 2)
     assert (coverage.recall, coverage.precision, coverage.whole_cascades) == (0.625, 0.5, 0.5)
     assert 0 < coverage.recall_low < coverage.recall < coverage.recall_high < 1
-    by_hop = recall_by_group(list(desk.monitor.outcomes.values()), desk.replica.graph)["hop"]
+    by_hop = recall_by_group(desk.monitor.outcomes(), desk.replica.graph)["hop"]
     assert (by_hop["1"].recall, by_hop["2"].recall) == (pytest.approx(2 / 3), 0)
 
 
@@ -55,11 +56,14 @@ def test_a_reviewer_who_only_ticks_proposals_does_not_raise_recall():
     desk = Desk()
     desk.publish("checked")
     desk.tell("checked", "xz")
-    before = desk.coverage, desk.monitor.controller.looseness
+    before = desk.coverage, desk.monitor.verdict(0.1).control.looseness
     for name in range(50):
         desk.publish(name)
         desk.tell(name, "xy", complete=False)
-    assert before[0].recall == 0.5 and (desk.coverage, desk.monitor.controller.looseness) == before
+    assert (
+        before[0].recall == 0.5
+        and (desk.coverage, desk.monitor.verdict(0.1).control.looseness) == before
+    )
 
 
 def test_beside_a_pack_partial_feedback_trains_and_leaves_coverage_alone(tmp_path):
@@ -86,9 +90,9 @@ def test_early_repeated_and_corrected_feedback_counts_once_as_it_last_stood():
     desk.publish(1)
     desk.tell(1, "z")
     assert (desk.coverage.cascades, desk.coverage.recall) == (1, 0)
-    assert desk.monitor.controller.looseness == pytest.approx(0.009)
+    assert desk.monitor.verdict(0.1).control.looseness == pytest.approx(0.009)
     desk.tell(1, "x")
-    assert (desk.coverage.recall, desk.monitor.controller.looseness) == (1, 0)
+    assert (desk.coverage.recall, desk.monitor.verdict(0.1).control.looseness) == (1, 0)
     desk.tell(1, "x", complete=False)
     assert desk.coverage.cascades == 0
 

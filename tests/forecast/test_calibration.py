@@ -43,7 +43,7 @@ def calibrated(folder, events, until, **settings):
 def test_certified_sets_hold_what_follows_later_in_the_stream(forecaster_folder):
     events = stream(days=90)
     forecaster, found = calibrated(forecaster_folder("ranker"), events, day(55), forecast_alpha=0.2)
-    assert found.certified and found.coverage > 0.8 and found.label_count > 200
+    assert found.certified and found.coverage > 0.8 and found.label_count > 150
     graph = forecaster.reader.graph
     seqs = graph.history["seq"][graph.history["time"] >= day(55)]
     sets = [
@@ -59,3 +59,11 @@ def test_certified_sets_hold_what_follows_later_in_the_stream(forecaster_folder)
 def test_too_few_labels_certify_nothing(forecaster_folder):
     _, found = calibrated(forecaster_folder("ranker"), stream(), day(26))
     assert not found.certified and found.label_count == 0 and "too few labels" in found.reason
+
+
+def test_a_window_shorter_than_the_horizon_sets_a_threshold_and_certifies_nothing(
+    forecaster_folder,
+):
+    _, found = calibrated(forecaster_folder("ranker"), stream(days=40), day(32), forecast_alpha=0.5)
+    assert found.label_count >= 30 and found.mean_size > 0
+    assert not found.certified and "--forecast-horizon" in found.reason

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ripplekg.calibration.monitor import Monitor
 from ripplekg.calibration.truth import Truth
 from ripplekg.evaluation.bench.workload import Figures, Workload
 from ripplekg.messages import Entry, LogRecord
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
-from ripplekg.streams.trainer_jobs import Training
+from ripplekg.streams.trainer_jobs import JobProcesses
 from ripplekg.times import parse_duration, parse_time
 from ripplekg.training.history import cut_at
 from ripplekg.training.supervisor import Supervisor
@@ -31,17 +30,15 @@ def retraining(
         activation = workload.install(Path(home))
         replica.keep_texts()
         replica.apply(LogRecord.of(cut_at(entries, until)[0], activation=activation))
-        monitor = Monitor(replica, truth, settings, lambda _: {})
-        supervisor = Supervisor(replica, truth, monitor, settings, Registry(Path(home)))
-        supervisor.look()
-        supervisor.demanded = True
+        registry, jobs = Registry(Path(home)), JobProcesses(settings)
+        supervisor = Supervisor(replica, truth, settings, registry, lambda _: {}, jobs)
+        registry.ask_for_training()
         started, cpu = time.monotonic(), _cpu_seconds()
-        if (job := supervisor.job()) is None:
+        supervisor.step()
+        if not supervisor.is_training:
             return {}
-        training = Training(job, settings)
-        while not training.has_ended:
+        while jobs.poll() is None:
             time.sleep(0.1)
-        training.version()
         return {"retrain_s": time.monotonic() - started, "retrain_cpu_s": _cpu_seconds() - cpu}
 
 

@@ -1,0 +1,147 @@
+"""When to retrain, and on what. Both follow from the log."""
+
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from ripplekg.calibration.monitor import Monitor
+from ripplekg.calibration.pvalues import labels_needed
+from ripplekg.calibration.truth import Truth
+from ripplekg.inference.activation import DRIFT
+from ripplekg.inference.labels import Labels
+from ripplekg.messages import Activation, Attempt, encoder
+from ripplekg.progress import warn
+from ripplekg.settings import Settings
+from ripplekg.storage.arrays import Array
+from ripplekg.storage.replica import Replica
+from ripplekg.times import FOREVER, parse_duration
+from ripplekg.training.material import Material, can_certify, ids_at, material_of
+from ripplekg.training.standing import ModelInService
+
+# Training reads no more than this, so that its cost does not grow with the history.
+_WINDOW_EVENTS, _WINDOW_CASCADES, _WINDOW_UPDATES = 300_000, 6000, 1_000_000
+_MOST_HELD_OUT_CASCADES = 1000
+_EVENTS_FOR_FORECASTS = 2000  # with no labels, a first model is worth making from here on
+_SETUP = ("alpha", "delta", "hops", "scorer", "follow", "lifetimes", "audit_only", "forecast")
+
+
+class Job(NamedTuple):
+    reason: str
+    material: Material
+    incumbent: str | None
+    is_test: bool  # whether it holds out enough to certify, and so spends some of delta
+
+
+def delta_share(failures: int) -> float:
+    """What an attempt may spend of delta: 1/2, 1/6, 1/12 and so on, which add up to 1.
+
+    At the full delta each time, a model that misses the target would sooner or later pass by luck.
+    """
+    return 1 / ((failures + 1) * (failures + 2))
+
+
+class Schedule:
+    def __init__(
+        self, replica: Replica, truth: Truth, monitor: Monitor, settings: Settings
+    ) -> None:
+        self._replica, self._truth, self._monitor = replica, truth, monitor
+        self._settings, self._period = settings, parse_duration(settings.retrain_every)
+
+    @property
+    def setup(self) -> str:
+        """Changes when the same log could give another model."""
+        values = [self._truth.digest, *(getattr(self._settings, name) for name in _SETUP)]
+        return xxh3_64_hexdigest(encoder.encode(values))
+
+    def reason(
+        self, standing: Activation, model: ModelInService | None, last: Attempt
+    ) -> str | None:
+        """Why a training is due, if one is."""
+        replica, doubts = self._replica, standing.doubts
+        if self.setup != last.setup and (mendable := set(doubts) - {*DRIFT, "stale_labels"}):
+            return min(mendable)
+        patience = self._labels_needed(1 / 2) // 2 * 2 ** min(last.failures, 5)
+        if doubts and self._monitor.cascades_since(last.seq) >= patience:
+            return doubts[0]
+        # Backfilled labels pass no monitor, so the log's growth stands in for them.
+        for doubt, growth in (("no_model", 1.1), ("foreign_graph", 1.1), ("not_calibrated", 1.5)):
+            if doubt in doubts and replica.seq > last.seq * growth:
+                return doubt
+        if model is None:
+            return None
+        since = (one for one in (last.clock, model.calibration.until - 1) if one is not None)
+        return "period" if min(abs(replica.clock - one) for one in since) >= self._period else None
+
+    def job(
+        self, reason: str, standing: Activation, model: ModelInService | None, failures: int
+    ) -> Job | None:
+        """The training to do, if there are labels enough for it."""
+        is_usable = model and model.continues and "foreign_graph" not in standing.doubts
+        incumbent = model if is_usable else None
+        share = delta_share(failures)
+        needed = self._labels_needed(share / (2 if incumbent else 1))
+        material = self._material(standing, incumbent, needed)._replace(delta_share=share)
+        cascades = int(np.count_nonzero(material.held_out.sizes))
+        only_forecasts = (
+            self._settings.forecast
+            and len(self._replica.receipts) >= _EVENTS_FOR_FORECASTS
+            and not (model and (model.design.patterns or model.calibration.cascades))
+        )
+        if cascades < needed and not only_forecasts:
+            if reason in ("demand", "no_model"):
+                warn(
+                    f"no training yet: {cascades} labelled cascades can be held out, and {needed}"
+                    " are needed"
+                )
+            return None
+        return Job(reason, material, standing.model if incumbent else None, cascades >= needed)
+
+    def _labels_needed(self, share: float) -> int:
+        return labels_needed(0, self._settings.alpha, self._settings.delta * share) or 0
+
+    def _material(
+        self, standing: Activation, incumbent: ModelInService | None, needed: int
+    ) -> Material:
+        replica, truth, settings = self._replica, self._truth, self._settings
+        ids = truth.due(replica, replica.receipts.ids(replica.receipts.latest(_WINDOW_EVENTS)))
+        labels = truth.latest_labels(replica, ids, _WINDOW_CASCADES, _WINDOW_UPDATES)
+        train_from = -FOREVER
+        # After an alarm the world has changed, and older labels teach what is no longer so.
+        if incumbent and "rules_changed" not in standing.doubts:
+            train_from = incumbent.design.train_from
+            if standing.changed_at:
+                train_from = int(replica.clocks(np.array([standing.changed_at]))[0])
+                labels = labels.take(labels.batch.seqs >= standing.changed_at)
+            else:
+                labels = labels.take(labels.batch.views["time"] >= train_from)
+        labels = labels.latest_cascades(_WINDOW_CASCADES)
+
+        usable = can_certify(replica, labels, settings) & (labels.sizes > 0)
+        total = int(usable.sum())
+        cascades = np.flatnonzero(usable & self._unseen_by(incumbent, labels))
+        wanted = min(max(total // 4, 2 * needed), _MOST_HELD_OUT_CASCADES, total // 2)
+        first = cascades[-wanted:][0] if wanted and len(cascades) else len(usable)
+        is_late = np.arange(len(usable)) >= first
+        fit, held_out = labels.take(~is_late), labels.take(is_late)
+        held_out = held_out.take(self._unseen_by(incumbent, held_out))
+        last_fitted = fit.batch.seqs[-1:]
+        train_until = int(replica.clocks(last_fitted).max(initial=train_from))
+        material = material_of(
+            replica, truth, settings, fit, held_out, train_until, replica.clock + 1
+        )
+        forecast = incumbent and incumbent.calibration.forecast
+        if forecast and forecast.train_until <= replica.clock:
+            forecast_until = max(material.forecast_until, forecast.train_until)
+            material = material._replace(forecast_until=forecast_until)
+        fitted_through = next(iter(ids_at(replica, last_fitted)), None)
+        return material._replace(train_from=train_from, fitted_through=fitted_through)
+
+    def _unseen_by(self, model: ModelInService | None, labels: Labels) -> Array:
+        """For each event, whether it came after all that a model was fitted on."""
+        if model is None:
+            return np.ones(len(labels.complete), bool)
+        last = model.design.fitted_through
+        if last and (receipt := self._replica.receipts.get(last)):
+            return np.asarray(labels.batch.seqs > receipt.seq)
+        return np.asarray(labels.batch.views["time"] > model.design.train_until)

@@ -1,0 +1,63 @@
+"""The standing of the promise: the doubts that the log and the labels raise, as an activation."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from ripplekg.calibration.monitor import Verdict
+from ripplekg.inference.activation import activation_of
+from ripplekg.inference.model import Calibration, Design, calibration_in, design_in
+from ripplekg.inference.promise import Landmarks
+from ripplekg.messages import Activation, Doubt
+from ripplekg.settings import Settings
+from ripplekg.storage.graph import Graph
+from ripplekg.storage.registry import Registry
+from ripplekg.training.cascade_fit import can_continue
+
+
+class ModelInService(NamedTuple):
+    """What the trainer needs to know of a model."""
+
+    calibrated: Activation  # as calibration left it
+    design: Design
+    calibration: Calibration
+    landmarks: Landmarks
+    continues: bool  # whether training under the present settings can go on from it
+
+    @classmethod
+    def load(cls, registry: Registry, version: str, graph: Graph, settings: Settings) -> Self:
+        calibrated = activation_of(registry, version, stale_after=settings.label_lifetime())
+        folder: Path = registry.folder / version
+        design, calibration = design_in(folder), calibration_in(folder)
+        landmarks = Landmarks(graph, design, calibration)
+        return cls(calibrated, design, calibration, landmarks, can_continue(folder, settings))
+
+
+def steered(
+    calibrated: Activation, verdict: Verdict, doubts: set[Doubt], earlier: Activation
+) -> Activation:
+    """A model's activation, with its thresholds under control and the promise less these doubts.
+
+    `earlier` has the alarms that rang before. Those stand, whatever labels are still remembered.
+    """
+    doubts = doubts.copy()
+    if not calibrated.guarantee.certified:
+        doubts.add("not_calibrated")
+    if verdict.control.saturated:
+        doubts.add("saturated")
+    changed_at = earlier.changed_at or (verdict.changed_at if verdict.alarm.ringing else None)
+    if changed_at:
+        doubts.add("alarm")
+    wanted = replace(
+        calibrated,
+        thresholds=verdict.control.thresholds(calibrated.thresholds),
+        changed_at=changed_at,
+        sure_alarm=earlier.sure_alarm or verdict.sure_alarm.ringing,
+        forecast_alarm=earlier.forecast_alarm,
+    )
+    for doubt in sorted(doubts):
+        wanted = wanted.doubted(doubt)
+    if wanted.sure_alarm:
+        wanted = replace(wanted, sure_threshold=None)
+    return wanted.without_forecast_promise() if wanted.forecast_alarm else wanted
