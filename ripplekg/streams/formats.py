@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from ripplekg.errors import RippleError
 from ripplekg.messages import MESSAGE_FORMAT
 
 FORMAT_HEADER = "ripplekg-format"
@@ -20,10 +19,3 @@ def newer_format(headers: Mapping[str, bytes | None]) -> str | None:
     if (found := format_of(headers) or 0) > MESSAGE_FORMAT:
         return f"has format {found}, and this release reads up to {MESSAGE_FORMAT}"
     return None
-
-
-def check_format(headers: Mapping[str, bytes | None], topic: str, partition: int, at: int) -> None:
-    if newer := newer_format(headers):
-        raise RippleError(
-            f"the record at offset {at} of {topic} partition {partition} {newer}: upgrade RippleKG"
-        )
