@@ -34,7 +34,7 @@ SELECT format, greatest(
     (SELECT max(received) FROM {0}.events), (SELECT max(received) FROM {0}.activations), 0), seq
 FROM {0}.replica
 """
-_TABLES = [table for table in TABLES if table != "update_sets"]
+_TABLES = [table for table in TABLES if table not in ("update_sets", "pieces")]
 
 # Workers hold only the sets that they published. A store left from another log matches no event.
 _SETS_OF = """
@@ -121,7 +121,7 @@ def copy_graph(home: Path, target: Path) -> None:
 
     def copy(db: Database) -> None:
         db.execute(f"ATTACH {_literal(str(target))} AS target")
-        for table in ("replica", *_TABLES):
+        for table in ("replica", "pieces", *_TABLES):
             db.execute(f"CREATE OR REPLACE TABLE target.{table} AS FROM {table}")
 
     read(home, copy)
@@ -145,6 +145,11 @@ def _attach(db: Database, paths: list[Path]) -> None:
     others = map(_SETS_OF.format, progress.keys() - {furthest})
     sets = " UNION ALL ".join([f"FROM {furthest}.update_sets", *sorted(others)])
     db.execute(f"CREATE VIEW update_sets AS {sets}")  # two stores may hold one set
+    pieces = [
+        as_current("pieces", {"pieces": f"{name}.pieces"}, found, 0)
+        for name, found in formats.items()
+    ]
+    db.execute(f"CREATE VIEW pieces AS {' UNION ALL '.join(f'({one})' for one in pieces)}")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from msgspec import Struct
 from ripplekg.answers.reading import Database
 from ripplekg.errors import RippleError
 from ripplekg.messages import Change, Event, Feedback, Op, Reason, Update, UpdateSet, encoder
+from ripplekg.storage.long_values import whole
 from ripplekg.storage.set_blocks import SetBlock, sets_in
 
 Key = tuple[Op, str, str, str]
@@ -31,6 +32,14 @@ _EVENT = "SELECT seq, backfill FROM events WHERE id = ? ORDER BY seq DESC LIMIT 
 _LAST_FEEDBACK = """
 SELECT body FROM feedback
 WHERE seq = (SELECT max(seq) FROM feedback WHERE event_id = ? AND seq > ? AND NOT automatic)
+"""
+
+
+# The stores are let go before the chosen sets are read.
+_KEEP_PIECES = """
+CREATE TABLE kept AS FROM pieces
+WHERE key IN (SELECT bodies FROM chosen WHERE octet_length(bodies) < 100);
+CREATE OR REPLACE VIEW pieces AS FROM kept
 """
 
 
@@ -72,7 +81,7 @@ def published_set(db: Database, event_id: str) -> UpdateSet:
     [(seq, backfill)] = event
     if backfill:
         raise RippleError(f"the event {event_id!r} came as history, so it has no update set")
-    bodies = dict(sets_in(db.execute(_BLOCK_WITH, [seq]).fetchall()))
+    bodies = dict(sets_in(whole(db, db.execute(_BLOCK_WITH, [seq]).fetchall(), -1)))
     if not bodies:
         raise RippleError(
             f"this home has no update set of {event_id!r}: it has yet to come, or is older than"
@@ -84,7 +93,7 @@ def published_set(db: Database, event_id: str) -> UpdateSet:
 def explanation_of(db: Database, event_id: str) -> Explanation:
     published = published_set(db, event_id)
     since = [event_id, published.seq]
-    said = db.execute(_LAST_FEEDBACK, since).fetchall()
+    said = list(whole(db, db.execute(_LAST_FEEDBACK, since).fetchall(), 0))
     undone = db.execute("FROM retractions WHERE event_id = ? AND seq > ?", since).fetchall()
     retracted = bool(undone)
     feedback = msgspec.json.decode(said[0][0], type=Feedback) if said and not retracted else None
@@ -98,6 +107,7 @@ def published_sets(db: Database, until_seq: int, empty_too: bool) -> Iterator[Up
         "CREATE TABLE chosen AS FROM update_sets WHERE first_seq <= ? ORDER BY first_seq",
         [until_seq],
     )
+    db.execute(_KEEP_PIECES)
     return (
         decode_set(body)
         for seq, body in _chosen_in_order(db)
@@ -108,8 +118,9 @@ def published_sets(db: Database, until_seq: int, empty_too: bool) -> Iterator[Up
 def _chosen_in_order(db: Database) -> Iterator[tuple[int, bytes]]:
     """Each set once. It is due when no block that is still to come can start before it."""
     table, waiting = db.execute("FROM chosen"), dict[int, bytes]()
+    pieces = db.cursor()
     while blocks := table.fetchmany(100):
-        waiting.update(sets_in(blocks))
+        waiting.update(sets_in(whole(pieces, blocks, -1)))
         horizon = SetBlock(*blocks[-1]).first_seq
         yield from ((seq, waiting.pop(seq)) for seq in sorted(waiting) if seq < horizon)
     yield from sorted(waiting.items())

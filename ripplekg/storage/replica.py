@@ -22,7 +22,7 @@ from ripplekg.storage.packed import Strings, as_arrow
 from ripplekg.storage.receipts import Receipts
 from ripplekg.storage.retractions import Retractions
 from ripplekg.storage.standing import Asserted, StandingFeedback
-from ripplekg.storage.store import LogPosition, Store
+from ripplekg.storage.store import LogPosition, Store, explaining_errors
 from ripplekg.storage.tables import FORMAT_1_RECEIVED, FORMAT_1_SEQ
 from ripplekg.times import parse_time
 
@@ -79,13 +79,15 @@ class Replica:
         self._assertions: list[tuple[Any, ...]] = []  # of feedback and retractions
         self.log_id, self.offset, self.seq = store.position() if store else LogPosition()
         if store:
-            self._restore(store)
+            with explaining_errors(store.path, "read"):
+                self._restore(store)
 
     def keep_texts(self) -> None:
         """Hold the events' texts in memory, as only training needs. Call it before `apply`."""
         self._keeps_texts = True
         if self.store:
-            self.texts.update(self.store.query("SELECT seq, text FROM events WHERE text NOTNULL"))
+            for rows in self.store.rows("events", "seq, text", "text NOTNULL"):
+                self.texts.update(rows)
 
     @property
     def active(self) -> Activation | None:

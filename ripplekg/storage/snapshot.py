@@ -67,7 +67,7 @@ def load_snapshot(snapshot: Snapshot, folder: Path, store: Store) -> None:
     files = {table: str(_file(folder, table)) for table in tables_of(snapshot.format)}
     sources = {table: f"read_parquet({duckdb.ConstantExpression(files[table])})" for table in files}
     try:
-        with store.loading(snapshot.position) as db:
+        with store.loading(snapshot.position, snapshot.format) as db:
             for table in files:
                 rows = as_current(table, sources, snapshot.format, snapshot.position.seq)
                 db.execute(f"INSERT INTO {table} {rows}")

@@ -16,14 +16,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ripplekg.errors import RippleError
+from ripplekg.storage.long_values import (
+    Row,
+    long_columns,
+    rows_of,
+    shorten_stored,
+    shortened,
+    whole,
+)
 from ripplekg.storage.set_blocks import BLOCK_BYTES, blocks_of, sets_in
 from ripplekg.storage.tables import STORE_FORMAT, TABLES, columns_of, migrate
 
 # Left alone, DuckDB would fill most of the memory with its cache.
-_LIMITS: dict[str, Any] = {"memory_limit": "128MB", "threads": 1}
+_MEMORY_LIMIT = "128MB"
 
 _SCANNING_LIMIT, _CHECKPOINT = "32MB", "16MB"
 _FIRST_SET = "first update set"
+_INSERT_BYTES = 4_000_000
 _ROW_GROUP = 16_384  # each checkpoint writes the last group of rows again
 
 _BLOCKS_WITH = """
@@ -33,10 +42,13 @@ FROM update_sets WHERE last_seq >= $1 AND first_seq <= $2 AND rowid IN (
     ) WHERE seq IN (FROM unnest($3)))
 """
 
-_FORGET_BLOCKS = """
-DELETE FROM update_sets WHERE last_seq < $1 AND rowid NOT IN (
+_OLD_BLOCKS = """
+FROM update_sets WHERE last_seq < $1 AND rowid NOT IN (
     SELECT rowid FROM (SELECT rowid, unnest(seqs) AS seq FROM update_sets WHERE last_seq < $1)
     WHERE seq IN (FROM unnest($2::BIGINT[])))
+"""
+_FORGET_PIECES = f"""
+DELETE FROM pieces WHERE key IN (SELECT bodies {_OLD_BLOCKS} AND octet_length(bodies) < 100)
 """
 
 Column = Sequence[Any] | NDArray[Any]
@@ -51,24 +63,58 @@ class LogPosition(NamedTuple):
     seq: int = 0
 
 
+@contextmanager
+def explaining_errors(path: Path, verb: str) -> Iterator[None]:
+    """Say which store failed, and whether it is in use or damaged."""
+    try:
+        yield
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        if is_locked(error):
+            cause = "another process has it open"
+        elif is_damaged(error):
+            cause = (
+                f"it is damaged ({cause}). Move it and its .wal file to another folder, and the"
+                " graph is read from the log again. If the log is lost too, `ripplekg rebuild` can"
+                " use any other store of this home, or its snapshot"
+            )
+        raise RippleError(f"cannot {verb} the store {path}: {cause}") from None
+
+
+def is_locked(error: Exception) -> bool:
+    return "Could not set lock" in str(error)
+
+
+def is_damaged(error: Exception) -> bool:
+    signs = "corrupt", "checksum", "not a valid duckdb", "could not read enough", "serialization"
+    return any(sign in str(error).lower() for sign in signs)
+
+
 class Store:
     """Rows wait in memory until `commit` writes them, with the log position, in one transaction."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            self._db = duckdb.connect(config=_LIMITS | {"temp_directory": f"{path}.tmp"})
-            file = duckdb.ConstantExpression(str(path))
-            self._db.execute(f"ATTACH {file} AS store (ROW_GROUP_SIZE {_ROW_GROUP}); USE store")
-        except duckdb.Error as error:
-            cause = "another process has it open" if "set lock" in str(error) else str(error)
-            raise RippleError(f"cannot open the store {path}: {cause}") from None
         self.path = path
         self._waiting: dict[str, list[Columns]] = {table: [] for table in TABLES}
         self._loose_sets: dict[int, bytes] = {}  # too few for a block, as yet
         self._loose_bytes = 0
         self.spared_sets: Collection[int] = ()  # seqs whose sets are kept however old they are
         self._lock = threading.RLock()  # the connection serves one thread at a time
+        self._db = duckdb.connect(config={"threads": 1, "temp_directory": f"{path}.tmp"})
+        try:
+            with explaining_errors(path, "open"):
+                self._open()
+        except RippleError:
+            self._db.close()
+            raise
+        # How far the process has come in its input and its other work; saved with each commit.
+        self.marks: dict[str, int] = dict(self.query("FROM marks"))
+        self._saved = self.position(), dict(self.marks)
+
+    def _open(self) -> None:
+        file = duckdb.ConstantExpression(str(self.path))
+        self._db.execute(f"ATTACH {file} AS store (ROW_GROUP_SIZE {_ROW_GROUP}); USE store")
         self._db.begin()
         self._db.execute(
             f"CREATE TABLE IF NOT EXISTS replica AS SELECT {STORE_FORMAT} AS format,"
@@ -76,19 +122,24 @@ class Store:
         )
         [(found,)] = self._db.execute("SELECT format FROM replica").fetchall()
         if found > STORE_FORMAT:
-            self._db.close()
             raise RippleError(
-                f"the store {path} has format {found}, and this release reads up to"
+                f"the store {self.path} has format {found}, and this release reads up to"
                 f" {STORE_FORMAT}: upgrade RippleKG"
             )
         for table, columns in TABLES.items():
             self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
         if found < STORE_FORMAT:
             migrate(self._db)
+            self._db.execute("COMMIT; BEGIN")  # DuckDB cannot alter and update a table at once
+            shorten_stored(self._db)
         self._db.commit()
-        # How far the process has come in its input and its other work; saved with each commit.
-        self.marks: dict[str, int] = dict(self.query("FROM marks"))
-        self._saved = self.position(), dict(self.marks)
+        self._limit_memory(checkpoint=found < STORE_FORMAT)
+
+    def _limit_memory(self, checkpoint: bool) -> None:
+        """Rows of format 1 may be too long for the limit, until a checkpoint has replaced them."""
+        if checkpoint:
+            self._db.execute("CHECKPOINT")
+        self._db.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
 
     def __enter__(self) -> Self:
         return self
@@ -162,7 +213,7 @@ class Store:
         tables = {table: self._waiting[table][:count] for table, count in counts.items()}
         if marks != self._saved[1]:
             tables["marks"] = [(list(marks), list(marks.values()))]
-        with self._lock:
+        with self._lock, explaining_errors(self.path, "write to"):
             # A checkpoint would make a reader of the file start again, so it waits while it can.
             threshold = "1GB" if self._is_read() else _CHECKPOINT
             self._db.execute(f"SET checkpoint_threshold = '{threshold}'")
@@ -170,18 +221,36 @@ class Store:
                 if "marks" in tables:
                     self._db.execute("DELETE FROM marks")
                 if spared is not None:
-                    self._db.execute(_FORGET_BLOCKS, [marks[_FIRST_SET], spared])
+                    for forget in (_FORGET_PIECES, f"DELETE {_OLD_BLOCKS}"):
+                        self._db.execute(forget, [marks[_FIRST_SET], spared])
                 for table, parts in tables.items():
-                    self._db.from_arrow(_as_arrow(table, parts)).insert_into(table)
+                    self._insert(table, _as_arrow(table, parts))
             self._saved = position, marks
             for table, count in counts.items():
                 del self._waiting[table][:count]
 
+    def _insert(self, table: str, rows: pa.Table) -> None:
+        step = max(len(rows) * _INSERT_BYTES // max(rows.nbytes, 1), 1)
+        for start in range(0, len(rows), step):
+            short, pieces = shortened(table, rows.slice(start, step))
+            self._db.from_arrow(short).insert_into(table)
+            if pieces:
+                self._insert("pieces", _as_arrow("pieces", [list(zip(*pieces, strict=True))]))
+
     @contextmanager
-    def loading(self, position: LogPosition) -> Iterator[duckdb.DuckDBPyConnection]:
+    def loading(
+        self, position: LogPosition, store_format: int
+    ) -> Iterator[duckdb.DuckDBPyConnection]:
         """Fill the tables of an empty store, up to this position, wholly or not at all."""
-        with self._transaction(position):
-            yield self._db
+        if store_format == 1:
+            self._db.execute("RESET memory_limit")
+        try:
+            with self._transaction(position):
+                yield self._db
+                if store_format == 1:
+                    shorten_stored(self._db)
+        finally:
+            self._limit_memory(checkpoint=store_format == 1)
         self.marks.update(self.query("FROM marks"))
 
     @contextmanager
@@ -220,7 +289,7 @@ class Store:
         """For reading all once. The memory of a cache would never be given back to the system."""
         self.query(f"SET memory_limit = '{_SCANNING_LIMIT}'")
         yield
-        self.query(f"SET memory_limit = '{_LIMITS['memory_limit']}'")
+        self.query(f"SET memory_limit = '{_MEMORY_LIMIT}'")
         pa.default_memory_pool().release_unused()
 
     def batches(self, sql: str) -> Iterator[list[pa.Array]]:
@@ -229,10 +298,10 @@ class Store:
             for batch in cursor.sql(sql).to_arrow_reader(50_000):
                 yield batch.columns
 
-    def rows(self, table: str) -> Iterator[list[tuple[Any, ...]]]:
-        """A table's committed rows in order, some at a time."""
-        for batch in self.batches(f"FROM {table}"):
-            yield list(zip(*(column.to_pylist() for column in batch), strict=True))
+    def rows(self, table: str, columns: str = "*", where: str = "true") -> Iterator[list[Row]]:
+        """A table's committed rows in order, with their long values, some at a time."""
+        with self.cursor() as db, self.cursor() as pieces:
+            yield from rows_of(db, pieces, table, columns, where)
 
     def rows_with(self, table: str, keys: set[bytes]) -> list[tuple[Any, ...]]:
         """A text table's rows, as bytes, whose first column is one of these. Committed or not."""
@@ -240,6 +309,7 @@ class Store:
         sql = f"SELECT encode(COLUMNS(*)) FROM {table} WHERE {first} IN (FROM unnest(?::TEXT[]))"
         with self._lock:
             rows = self.query(sql, [[key.decode() for key in keys]])
+            rows = list(whole(self._db, rows, *long_columns(table, list(columns_of(table)))))
             for part in self._waiting[table]:
                 rows += (row for row in zip(*part, strict=True) if row[0] in keys)
         return rows
@@ -250,6 +320,7 @@ class Store:
             return {}
         with self._lock:
             rows = self.query(_BLOCKS_WITH, [min(wanted), max(wanted), list(wanted)])
+            rows = list(whole(self._db, rows, -1))
             for part in self._waiting["update_sets"]:
                 rows += (row for row in zip(*part, strict=True) if not wanted.isdisjoint(row[2]))
         sets = chain(sets_in(rows), self._loose_sets.items())

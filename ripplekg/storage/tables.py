@@ -19,6 +19,8 @@ TABLES = {
     "heartbeats": "body TEXT",
     "update_sets": "first_seq BIGINT, last_seq BIGINT, seqs BIGINT[], size BIGINT,"
     " bodies BLOB USING COMPRESSION uncompressed",  # see set_blocks.py
+    "pieces": "key BLOB, start BIGINT,"
+    " piece BLOB USING COMPRESSION uncompressed",  # see long_values.py
     "marks": "name TEXT, value BIGINT",
 }
 
@@ -27,7 +29,7 @@ FORMAT_1_SEQ, FORMAT_1_RECEIVED = "format 1 seq", "format 1 received"
 # In those records, facts lapse by the greatest value of this among the events so far.
 FORMAT_1_TIME = "least(time, nullif(received, 0))"
 
-_NEW_TABLES = ("dropped_feedback", "heartbeats")
+_NEW_TABLES = ("dropped_feedback", "heartbeats", "pieces")
 _NEW_COLUMNS = {  # with their values in the rows of format 1
     "events": {"transaction": "NULL"},
     "feedback": {"log_format": "1"},

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-import duckdb
 import filelock
 from aiokafka import ConsumerRecord
 from xxhash import xxh3_64_hexdigest
@@ -27,7 +26,7 @@ from ripplekg.times import FOREVER, now
 
 T = TypeVar("T")
 
-_COMMIT_SECONDS, _COMMIT_SEQS = 5, 100_000
+_COMMIT_SECONDS, _COMMIT_SEQS, _COMMIT_BYTES = 5, 100_000, 32_000_000
 _SMALL_BYTES = 20_000
 _FORGETTINGS = 100  # in the time for which update sets are kept
 
@@ -41,6 +40,7 @@ class Follower:
         self._store = store
         self._committed_at, self._committed = time.monotonic(), replica.position
         self._keep_sets, self._forget_at = keep_sets, 0
+        self._uncommitted_bytes = 0  # of the log's records
         self._commits = Errands(most=1)
         self._thread = ThreadPoolExecutor(1)
 
@@ -58,6 +58,7 @@ class Follower:
         while self.replica.offset < offset:
             await self.follow(wait=1)
             is_due = time.monotonic() - self._committed_at > _COMMIT_SECONDS
+            is_due |= self._uncommitted_bytes > _COMMIT_BYTES
             if is_due or self.replica.seq - self._committed.seq > _COMMIT_SEQS:
                 await self.begin_commit()
 
@@ -87,16 +88,10 @@ class Follower:
             await asyncio.to_thread(self._store.forget_sets, now() - self._keep_sets)
             self._forget_at = now() + self._keep_sets // _FORGETTINGS
         self._committed_at, self._committed = time.monotonic(), self.replica.position
-        write = self._store.seal(self._committed)
+        write, self._uncommitted_bytes = self._store.seal(self._committed), 0
 
         async def commit() -> None:
-            try:
-                await asyncio.to_thread(write)
-            except duckdb.Error as error:
-                cause = str(error).partition("\n")[0]
-                raise RippleError(
-                    f"cannot write to the store {self._store.path}: {cause}"
-                ) from None
+            await asyncio.to_thread(write)
             if then:
                 await then()
 
@@ -110,6 +105,7 @@ class Follower:
         decoded = [self.log.decode(record) for record in records]
         for record, log_record in zip(records, decoded, strict=True):
             self.replica.apply(log_record, record.offset)
+        self._uncommitted_bytes += sum(len(record.value) for record in records)
         self.replica.log_id = _log_id(records[-1].value)
         return decoded
 

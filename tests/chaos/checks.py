@@ -38,7 +38,7 @@ class Reference:
 def contents(store):
     """A checksum of each table that is a function of the log. Row order counts."""
     summary = "SELECT count(*), sum(hash(t)) FROM (SELECT row_number() OVER (), * FROM {}) AS t"
-    tables = sorted(TABLES.keys() - {"update_sets", "marks"})
+    tables = sorted(TABLES.keys() - {"update_sets", "pieces", "marks"})
     return store.position()[1:], {table: store.query(summary.format(table)) for table in tables}
 
 

@@ -3,6 +3,7 @@
 from ripplekg.answers.reading import Database
 from ripplekg.answers.sets import decode_set, has_updates
 from ripplekg.messages import UpdateSet
+from ripplekg.storage.long_values import whole
 from ripplekg.storage.set_blocks import sets_in
 
 WINDOW_BYTES = 30_000_000
@@ -41,7 +42,7 @@ class Window:
             span = [max(done, end - _BLOCKS_AT_ONCE), end, starts_after]
             bodies = {
                 seq: body
-                for seq, body in sets_in(db.execute(_BLOCKS, span).fetchall())
+                for seq, body in sets_in(whole(db, db.execute(_BLOCKS, span).fetchall(), -1))
                 if seq > starts_after and (has_updates(body) or b'"audit":true' in body)
             }
             if bodies:
