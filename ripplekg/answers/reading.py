@@ -21,6 +21,7 @@ import duckdb
 from fsspec.implementations.local import LocalFileSystem
 
 from ripplekg.errors import RippleError
+from ripplekg.storage.store import LogPosition
 from ripplekg.storage.tables import STORE_FORMAT, TABLES, as_current
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ Database = duckdb.DuckDBPyConnection
 
 _HEADER_BYTES = 3 * 4096
 _ATTEMPTS = 10
+_MEMORY_LIMIT = "512MB"
 
 _PROGRESS = """
 SELECT format, greatest(
@@ -116,6 +118,20 @@ def read(home: Path, work: Callable[[Database], T]) -> T:
         return result
 
 
+@contextmanager
+def attached(paths: list[Path]) -> Iterator[Database]:
+    """The tables as `reading` shows them, for stores that no process is writing."""
+    with _scratch_database() as db:
+        db.execute("RESET memory_limit")  # rows of format 1 can be very long
+        if _attach(db, paths) == STORE_FORMAT:
+            db.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+        yield db
+
+
+def position_in(db: Database) -> LogPosition:
+    return LogPosition(*db.execute("SELECT log_id, next_offset, seq FROM replica").fetchall()[0])
+
+
 def copy_graph(home: Path, target: Path) -> None:
     """Write a store of one's own, with all but the update sets."""
 
@@ -127,7 +143,8 @@ def copy_graph(home: Path, target: Path) -> None:
     read(home, copy)
 
 
-def _attach(db: Database, paths: list[Path]) -> None:
+def _attach(db: Database, paths: list[Path]) -> int:
+    """Returns the oldest of their formats."""
     progress, formats = {}, {}
     for number, path in enumerate(paths):
         name = f"store_{number}"
@@ -150,13 +167,14 @@ def _attach(db: Database, paths: list[Path]) -> None:
         for name, found in formats.items()
     ]
     db.execute(f"CREATE VIEW pieces AS {' UNION ALL '.join(f'({one})' for one in pieces)}")
+    return int(min(formats.values()))
 
 
 @contextmanager
 def _scratch_database() -> Iterator[Database]:
     with (
         tempfile.TemporaryDirectory(prefix="ripplekg-") as spill,
-        duckdb.connect(config={"memory_limit": "512MB", "temp_directory": spill}) as db,
+        duckdb.connect(config={"memory_limit": _MEMORY_LIMIT, "temp_directory": spill}) as db,
     ):
         db.execute("SET enable_progress_bar = false")
         db.register_filesystem(_Unlocked())

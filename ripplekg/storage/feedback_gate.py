@@ -34,6 +34,12 @@ def is_replay(origin: Origin, marks: dict[str, int], kind: str = "input") -> boo
     return False
 
 
+def logged_offset(topic: str, partition: int, marks: dict[str, int]) -> int | None:
+    """The last offset of an input partition that the log is known to hold."""
+    names = (f"{kind} {topic} {partition} offset" for kind in ("input", "events"))
+    return max((marks[name] for name in names if name in marks), default=None)
+
+
 class _Held(NamedTuple):
     arrival: int
     body: bytes

@@ -15,7 +15,7 @@ from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, Or
 from ripplekg.storage.activations import Activations
 from ripplekg.storage.arrays import NONE, Array, with_room
 from ripplekg.storage.clock import Clock
-from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay
+from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay, logged_offset
 from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
 from ripplekg.storage.index import WITHDRAW
 from ripplekg.storage.packed import Strings, as_arrow
@@ -110,6 +110,10 @@ class Replica:
     def transaction_received(self) -> Array:
         """By a transaction's number, when the log received its latest event."""
         return self._transaction_received[: len(self.graph.transactions)]
+
+    def logged_offset(self, topic: str, partition: int) -> int | None:
+        """The last offset of an input partition that the log is known to hold."""
+        return logged_offset(topic, partition, self._marks)
 
     def activation_at(self, seq: int) -> Activation | None:
         """The activation that was in force at a seq."""

@@ -31,7 +31,7 @@ from ripplekg.storage.tables import STORE_FORMAT, TABLES, columns_of, migrate
 _MEMORY_LIMIT = "128MB"
 
 _SCANNING_LIMIT, _CHECKPOINT = "32MB", "16MB"
-_FIRST_SET = "first update set"
+FIRST_SET = "first update set"
 _INSERT_BYTES = 4_000_000
 _ROW_GROUP = 16_384  # each checkpoint writes the last group of rows again
 
@@ -175,7 +175,7 @@ class Store:
 
     @property
     def first_kept_set(self) -> int:
-        return self.marks.get(_FIRST_SET, 0)
+        return self.marks.get(FIRST_SET, 0)
 
     def forget_sets(self, before: int) -> None:
         """The next commit deletes the blocks whose events the log all received before then."""
@@ -184,7 +184,7 @@ class Store:
             [self.first_kept_set, before],
         )
         if seq:
-            self.marks[_FIRST_SET] = seq + 1
+            self.marks[FIRST_SET] = seq + 1
 
     def commit(self, position: LogPosition) -> None:
         self.seal(position)()
@@ -196,7 +196,7 @@ class Store:
         """
         self._pack_sets()
         counts = {table: len(parts) for table, parts in self._waiting.items() if parts}
-        is_forgetting = self.marks.get(_FIRST_SET) != self._saved[1].get(_FIRST_SET)
+        is_forgetting = self.marks.get(FIRST_SET) != self._saved[1].get(FIRST_SET)
         spared = list(self.spared_sets) if is_forgetting else None
         return partial(self._write, position, dict(self.marks), counts, spared)
 
@@ -222,7 +222,7 @@ class Store:
                     self._db.execute("DELETE FROM marks")
                 if spared is not None:
                     for forget in (_FORGET_PIECES, f"DELETE {_OLD_BLOCKS}"):
-                        self._db.execute(forget, [marks[_FIRST_SET], spared])
+                        self._db.execute(forget, [marks[FIRST_SET], spared])
                 for table, parts in tables.items():
                     self._insert(table, _as_arrow(table, parts))
             self._saved = position, marks

@@ -14,12 +14,13 @@ import filelock
 from aiokafka import ConsumerRecord
 from xxhash import xxh3_64_hexdigest
 
+from ripplekg.answers.reading import position_in, read
 from ripplekg.errors import RippleError
 from ripplekg.messages import LogRecord
 from ripplekg.progress import say, warn
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.snapshot import load_snapshot, snapshot_in
-from ripplekg.storage.store import Store
+from ripplekg.storage.store import LogPosition, Store
 from ripplekg.streams.errands import Errand, Errands
 from ripplekg.streams.log import Log, Written
 from ripplekg.times import FOREVER, now
@@ -115,32 +116,56 @@ async def open_follower(
     log: Log, home: Path, role: str, keep_sets: int = FOREVER
 ) -> AsyncIterator[Follower]:
     """Restore a replica from the first store of this role that no other process is using."""
-    with _claim_store(home, role) as path, Store(path) as store:
-        log_id, offset, _ = store.position()
-        if offset and log_id != await _log_id_before(log, offset):
-            raise RippleError(
-                f"the store {path} was not built from this cluster's {log.name}, or that log has"
-                " lost records: check --broker and --topic-prefix, or delete the file to rebuild"
-                " the graph from the log as it is"
-            )
-        if not offset and (home / "snapshot").exists():
-            await _start_from_snapshot(log, home / "snapshot", store)
-        log.seek(store.position().offset)
-        yield Follower(log, await asyncio.to_thread(Replica, store), store, keep_sets)
+    with _claim_store(home, role) as path:
+        if not path.exists():
+            await _check_home(log, home)
+        with Store(path) as store:
+            if store.position().offset and not await belongs_to(store.position(), log):
+                raise _foreign(f"the store {path}", log)
+            if not store.position().offset and (home / "snapshot").exists():
+                await _start_from_snapshot(log, home / "snapshot", store)
+            log.seek(store.position().offset)
+            yield Follower(log, await asyncio.to_thread(Replica, store), store, keep_sets)
+
+
+async def belongs_to(position: LogPosition, log: Log) -> bool:
+    """Whether a store that has come so far was built from this log."""
+    log_id, offset, _ = position
+    return offset > 0 and log_id == await _log_id_before(log, offset)
+
+
+async def _check_home(log: Log, home: Path) -> None:
+    """A new store must not begin another graph in a home that holds the last copy of one."""
+    try:
+        position = await asyncio.to_thread(read, home, position_in)
+    except RippleError:  # there is no other store, or its own process reports what is wrong
+        position = LogPosition()
+    if position.log_id and not await belongs_to(position, log):
+        raise _foreign(f"the graph in {home / 'stores'}", log)
+    if (home / "snapshot").exists() and not position.offset and not await log.end():
+        raise _foreign(f"the snapshot in {home}", log)
+
+
+def _foreign(what: str, log: Log) -> RippleError:
+    return RippleError(
+        f"{what} was not built from this cluster's {log.name}, or that log has lost records, so"
+        " it may be the last copy of the graph. Check --broker and --topic-prefix. If the log is"
+        " lost, `ripplekg rebuild` writes a new one from this home; for a new graph, use another"
+        " --home"
+    )
 
 
 async def _start_from_snapshot(log: Log, folder: Path, store: Store) -> None:
     """A snapshot only saves time: without it, the log gives the same graph."""
     try:
         snapshot = snapshot_in(folder)
-        log_id, offset, seq = snapshot.position
-        if not offset or log_id != await _log_id_before(log, offset):
+        if not await belongs_to(snapshot.position, log):
             raise RippleError(f"it was not taken from this cluster's {log.name}")
         await asyncio.to_thread(load_snapshot, snapshot, folder, store)
     except RippleError as error:
         warn(f"reading the whole log, as the snapshot {folder} is of no use: {error}")
     else:
-        say(f"Starting from the snapshot at seq {seq:,}")
+        say(f"Starting from the snapshot at seq {snapshot.position.seq:,}")
 
 
 def _log_id(value: bytes | None) -> str:

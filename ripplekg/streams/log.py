@@ -1,5 +1,6 @@
 """The log: one partition of micro-batches, whose offsets give the one order."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -76,6 +77,10 @@ class Log:
 
         values = encoded_in_parts(range(len(entries)), encode)
         return [await self._send(record, value) for value in values]
+
+    async def append_encoded(self, values: Sequence[bytes]) -> None:
+        acks = [await self._producer.send(self.name, value, partition=0) for value in values]
+        await asyncio.gather(*acks)
 
     async def activate(self, activation: Activation) -> int:
         return await self.decide(None, activation)
@@ -156,8 +161,8 @@ class Log:
 
     def _damaged(self, how: str) -> RippleError:
         return RippleError(
-            f"the log {self.name} {how}, so the graph would be wrong: restore the topic, or start"
-            " a new log with another --topic-prefix and --home"
+            f"the log {self.name} {how}, so the graph would be wrong: restore the topic, or write"
+            " a new log from the home with `ripplekg rebuild --topic-prefix NEW`"
         )
 
 

@@ -65,7 +65,7 @@ def test_a_log_that_has_lost_its_start_is_refused(site):
 @pytest.mark.parametrize(
     ("record", "words"),
     [
-        ({"format": 2, "events": "of another shape"}, "offset 1 .* has format 2.*upgrade"),
+        ({"format": 99, "events": "of another shape"}, "offset 1 .* has format 99.*upgrade"),
         (event("sent to the wrong topic"), "offset 1 .* not written by RippleKG"),
     ],
 )
