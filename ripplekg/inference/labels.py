@@ -135,12 +135,18 @@ class Labels(NamedTuple):
 
 def copies_for(events: Array, rows: Array) -> Array:
     """From rows sorted by event, those of `events`, renumbered by place. Events may repeat."""
-    starts = np.searchsorted(rows["event"], events)
-    counts = np.searchsorted(rows["event"], events, side="right") - starts
-    places = np.repeat(np.arange(len(events)), counts)
-    copies = rows[np.arange(len(places)) + (starts - np.cumsum(counts) + counts)[places]]
-    copies["event"] = places
+    places, owners = rows_with(rows["event"], events)
+    copies = rows[places]
+    copies["event"] = owners
     return copies
+
+
+def rows_with(keys: Array, wanted: Array) -> tuple[Array, Array]:
+    """The places of each wanted key among sorted `keys`, and for each the place that wanted it."""
+    starts = np.searchsorted(keys, wanted)
+    counts = np.searchsorted(keys, wanted, side="right") - starts
+    owners = np.repeat(np.arange(len(wanted)), counts)
+    return np.arange(len(owners)) + (starts - np.cumsum(counts) + counts)[owners], owners
 
 
 def label_by_rules(

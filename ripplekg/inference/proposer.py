@@ -6,6 +6,7 @@ from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.matcher import Walk, begin, new_walk, next_match, relation_of
 from ripplekg.inference.patterns import ABSENT, MAX_ATOMS, MAX_VARIABLES, Book, group_of
 from ripplekg.inference.scene import Scene
+from ripplekg.inference.sentences import WHY
 from ripplekg.storage.arrays import NONE, Array, Record, joined
 from ripplekg.storage.index import OUT
 from ripplekg.storage.jit import inner, kernel
@@ -24,6 +25,8 @@ CANDIDATE = np.dtype(
         ("evidence_count", "i4"),
         ("evidence", "i4", (MAX_ATOMS, 3)),
         ("binding", "i4", (MAX_VARIABLES,)),
+        *WHY.descr,
+        ("choice", "i4"),  # equal, and above 0, for an event's candidates that exclude each other
     ]
 )
 
@@ -148,4 +151,4 @@ def _describe(candidate: Record, book: Book, walk: Walk, trigger: Record, patter
             evidence[count, 0], evidence[count, 2] = (near, far) if forward else (far, near)
             evidence[count, 1] = relation_of(step, trigger)
             count += 1
-    candidate["evidence_count"] = count
+    candidate["evidence_count"], candidate["sentence"], candidate["choice"] = count, 0, 0

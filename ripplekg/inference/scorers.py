@@ -19,6 +19,7 @@ from ripplekg.settings import Settings
 from ripplekg.storage.arrays import Array
 
 ENTRY_POINTS = "ripplekg.scorers"
+COCHANGE = "cochange"  # it takes the place of the default where the labels come from history
 BASELINES = ("taus-paper", "distmult", "transe", "rgat", "compgcn", "hitter", "simkgc", "kgt5")
 
 
@@ -55,6 +56,9 @@ class ScorerEntry(NamedTuple):
     needs_torch: bool = False  # to be fitted
     needs_patterns: bool = False  # it cannot score a candidate that no pattern proposed
     runs_pack: bool = False  # its patterns are the rule pack's, and none are mined
+    # (graph, labels, design, settings, folder): in place of the miner and `fit`, it sets the
+    # design's patterns and writes its files. It returns whether there was anything to learn.
+    fit_whole: Callable[..., bool] | None = None
 
 
 _BASELINE = ScorerEntry(
@@ -70,6 +74,13 @@ SCORERS = {
         suits=_lazy("ripplekg.inference.taus:suits"),
         needs_torch=True,
         needs_patterns=True,
+    ),
+    COCHANGE: ScorerEntry(
+        proposer=PATTERNS._replace(
+            engine=_lazy("ripplekg.inference.cochange.engine:load_cochange")
+        ),
+        suits=_lazy("ripplekg.inference.cochange.engine:suits"),
+        fit_whole=_lazy("ripplekg.training.cochange.fit:fit_cochange"),
     ),
     "patterns": ScorerEntry(needs_patterns=True),
     "rules": ScorerEntry(needs_patterns=True, runs_pack=True),

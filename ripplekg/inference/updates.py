@@ -21,6 +21,7 @@ from ripplekg.inference.forms import (
     write_fact,
     written,
 )
+from ripplekg.inference.sentences import Sentences, write_number, write_sentence
 from ripplekg.messages import ForecastObject, Reason, Update, UpdateSet, encoder
 from ripplekg.storage.arrays import Array, Record
 from ripplekg.storage.graph import OPS, Graph
@@ -33,6 +34,8 @@ _USUAL_BYTES = 600  # of an update
 
 # Where each form's pieces start. A reason has 4; an update has 6, by hop, then tier, then op.
 _TRIGGER, _UPDATE = OWN, OWN + 8
+_SENTENCES, _CHOICE = Sentences.of(',"why":"', '"'), Packed.of([',"choice":'])
+_BRACE = ord("}")
 
 
 @cache
@@ -56,7 +59,8 @@ def updates_of(graph: Graph, hops: Sequence[Hop], sure_threshold: float | None) 
     scores = np.concatenate([hop.candidates["score"] for hop in hops])
     least = math.inf if sure_threshold is None else float(sure_threshold)
     frontiers, candidates, _ = zip(*hops, strict=True)
-    arguments = Words.of(_forms(len(hops)), graph, scores), frontiers, candidates, least
+    words = Words.of(_forms(len(hops)), graph, scores)
+    arguments = words, _SENTENCES, _CHOICE, frontiers, candidates, least
     return written(len(hops[0].truncated), _USUAL_BYTES * len(scores), _write_lists, *arguments)
 
 
@@ -65,17 +69,24 @@ def _write_lists(
     out: Array,
     bounds: Array,
     words: Words,
+    sentences: Sentences,
+    choice_key: Packed,
     frontiers: tuple[Array, ...],
     candidates: tuple[Array, ...],
     least: float,
 ) -> None:
     starts, ends = np.zeros(len(candidates), np.int64), np.zeros(len(candidates), np.int64)
     orders = [_by_event_and_score(found) for found in candidates]
+    choices = [np.zeros(len(found), np.int64) for found in candidates]
     for event in range(len(bounds) - 1):
+        count = 0
         for hop, found in enumerate(candidates):
             starts[hop] = ends[hop]
             while ends[hop] < len(found) and found[ends[hop]]["event"] == event:
                 ends[hop] += 1
+            count = _number_choices(
+                found, orders[hop][starts[hop] : ends[hop]], choices[hop], count
+            )
         room = FOREVER  # for reasons; if the list is then too long, it is written again
         while True:
             at = first = put(out, bounds[event], words.forms, OPEN)
@@ -87,11 +98,17 @@ def _write_lists(
                         at = put(out, at, words.forms, COMMA)
                     form = _UPDATE + 6 * (4 * hop + 2 * (one["score"] >= least) + one["op"])
                     at = _write_update(out, at, words, form, one, earlier + place)
+                    end = bare = put(out, at, words.forms, form + 5)
                     if spent <= room:
-                        end = _write_reasons(out, at, words, one, frontiers[hop][one["trigger"]])
-                        spent += end - at
-                        at = end if spent <= room else at
-                    at = put(out, at, words.forms, form + 5)
+                        cause = frontiers[hop][one["trigger"]]
+                        end = put(
+                            out, _write_reasons(out, at, words, one, cause), words.forms, form + 5
+                        )
+                        end = _write_extras(
+                            out, end, words, sentences, choice_key, one, cause, choices[hop][place]
+                        )
+                        spent += end - bare
+                    at = end if spent <= room else put(out, at, words.forms, form + 5)
                 earlier += len(found)
             bounds[event + 1] = put(out, at, words.forms, CLOSE)
             excess = bounds[event + 1] - bounds[event] - UPDATE_BYTES
@@ -110,6 +127,38 @@ def _by_event_and_score(candidates: Array) -> Array:
                 order[start:end] = start + np.argsort(-scores, kind="mergesort")
             start = end
     return order
+
+
+@inner
+def _number_choices(candidates: Array, places: Array, numbers: Array, count: int) -> int:
+    """Number a set's choices on from `count`. One that was left a single update is none."""
+    for turn, place in enumerate(places):
+        if candidates[place]["choice"] and not numbers[place]:
+            for other in places[turn + 1 :]:
+                if candidates[other]["choice"] == candidates[place]["choice"]:
+                    numbers[place] = numbers[other] = count + 1
+            count = max(count, numbers[place])
+    return count
+
+
+@inner
+def _write_extras(
+    out: Array,
+    end: int,
+    words: Words,
+    sentences: Sentences,
+    choice_key: Packed,
+    one: Record,
+    cause: Record,
+    choice: int,
+) -> int:
+    """Put `why` and `choice`, if the update has them, before the brace that closes it."""
+    at = write_sentence(out, end - 1, sentences, words.entities, words.relations, one, cause)
+    if choice:
+        at = write_number(out, put(out, at, choice_key, 0), choice)
+    if at < len(out):
+        out[at] = _BRACE
+    return at + 1
 
 
 @inner

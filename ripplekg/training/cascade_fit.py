@@ -7,14 +7,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
+from ripplekg.inference.labels import Labels
 from ripplekg.inference.model import Design, design_in, save
 from ripplekg.inference.runtime import provider_in_use
-from ripplekg.inference.scorers import ALL_PAIRS, Proposer, scorer_entry
+from ripplekg.inference.scorers import ALL_PAIRS, COCHANGE, Proposer, scorer_entry
 from ripplekg.settings import Settings
 from ripplekg.training.context.attach import check_context
 from ripplekg.training.examples import Training
 from ripplekg.training.material import Material
 from ripplekg.training.mining.mine import Mined, mine_patterns
+
+_DEFAULT_SCORER = Settings().scorer
+_LISTED_FOR_MINING = 32  # of a cascade from history
 
 
 def check_trainable(settings: Settings) -> None:
@@ -34,7 +38,8 @@ def can_continue(folder: Path, settings: Settings) -> bool:
     design = design_in(folder)
     asked = (settings.hops, settings.max_candidates, settings.lifetime_by_relation())
     same_job = (design.hops, design.max_candidates, design.lifetimes) == asked
-    if not same_job or design.scorer not in (settings.scorer, "patterns"):
+    scorers = (settings.scorer, "patterns", *[COCHANGE] * (settings.scorer == _DEFAULT_SCORER))
+    if not same_job or design.scorer not in scorers:
         return False
     entry = scorer_entry(design.scorer)
     return entry.suits(folder / entry.folder, settings)
@@ -52,11 +57,13 @@ def fit_cascades(
 
     Comparisons pass the patterns that they have `mined` already, and choose the `proposer`.
     """
-    graph, labels, entry = material.graph, material.fit, scorer_entry(settings.scorer)
+    graph, labels = material.graph, material.fit
+    scorer = _scorer_for(labels, settings)
+    entry = scorer_entry(scorer)
     facts = graph.history["fact"][graph.history["time"] < material.calibrate_until]
     relations = np.unique(graph.index.facts["relation"][facts])
     design = Design(
-        scorer=settings.scorer,
+        scorer=scorer,
         hops=settings.hops,
         max_candidates=settings.max_candidates,
         lifetimes=settings.lifetime_by_relation(),
@@ -68,6 +75,12 @@ def fit_cascades(
     if entry.runs_pack and material.pack:
         save(folder, "model.json", replace(design, patterns=material.pack.patterns))
         return
+    if entry.fit_whole:
+        (folder / entry.folder).mkdir(exist_ok=True)
+        learned = entry.fit_whole(graph, labels, design, settings, folder / entry.folder)
+        save(folder, "model.json", design if learned else replace(design, scorer="patterns"))
+        return
+    labels = labels.listed(_LISTED_FOR_MINING)
     before = design_in(previous) if previous else None
     inherited = before.patterns if before else []
     mined = mined or mine_patterns(
@@ -87,3 +100,11 @@ def fit_cascades(
             )
             entry.fit(training, own)
     save(folder, "model.json", design)
+
+
+def _scorer_for(labels: Labels, settings: Settings) -> str:
+    """The scorer that was asked for, or for the default the one that suits the labels."""
+    is_history = labels.from_history[labels.sizes > 0]
+    if settings.scorer == _DEFAULT_SCORER and 2 * is_history.sum() > len(is_history):
+        return COCHANGE
+    return settings.scorer

@@ -11,7 +11,7 @@ from ripplekg.calibration.sweep import true_rows
 from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.model import design_in, load_engine
 from ripplekg.inference.scene import Batch
-from ripplekg.inference.scorers import PATTERNS, SCORERS, scorer_entry
+from ripplekg.inference.scorers import COCHANGE, PATTERNS, SCORERS, scorer_entry
 from ripplekg.messages import LogRecord
 from ripplekg.research.baselines import fit
 from ripplekg.research.baselines.scorer import by_event, joined
@@ -66,7 +66,8 @@ def test_a_score_does_not_depend_on_its_batch(world, model):
     graph, batch = world.material.graph, world.material.held_out.batch.take(slice(40))
     engine = load_engine(model[1], graph, "cpu")
     together = engine.cascade(batch, [0, 0])
-    assert all(len(hop.candidates) for hop in together)
+    # The co-change model goes on only from likely changes, and keeps only likely candidates.
+    assert all(len(hop.candidates) for hop in together[: 1 if model[0] == COCHANGE else None])
     for place in range(len(batch.seqs)):
         for hop, alone in zip(together, engine.cascade(batch.take([place]), [0, 0]), strict=True):
             own = hop.candidates[hop.candidates["event"] == place]

@@ -8,6 +8,7 @@ from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.engine import UPDATE_BYTES, Hop
 from ripplekg.inference.patterns import MAX_ATOMS
 from ripplekg.inference.proposer import CANDIDATE
+from ripplekg.inference.sentences import SENTENCES
 from ripplekg.inference.updates import encode_update_set, updates_of
 from ripplekg.messages import (
     Forecast,
@@ -46,6 +47,15 @@ def random_hop(rng, count):
     return Hop(frontier, found, np.zeros(EVENTS, bool))
 
 
+def explained(rng, hop):
+    found = hop.candidates
+    found["sentence"] = rng.integers(len(SENTENCES) + 1, size=len(found))
+    found["count"], found["total"] = rng.choice([0, 7, 10, 12345], (2, len(found)))
+    for name in ("near", "far", "partner"):
+        found[name] = rng.integers(len(NAMES), size=len(found))
+    return hop
+
+
 def plainly(graph, hops):
     def named(subject, relation, object):
         entities = graph.entities.names
@@ -61,7 +71,13 @@ def plainly(graph, hops):
             because = [Reason("trigger", *change(hop.frontier[one["trigger"]]))]
             because += [Reason("support", "add", *named(*fact)) for fact in facts]
             tier = "sure" if score >= SURE else "review"
-            lists[one["event"]].append(Update(*change(one), number, score, tier, because))
+            update = Update(*change(one), number, score, tier, because)
+            if one["sentence"]:
+                words = {end: graph.entities.names[one[end]] for end in ("near", "far", "partner")}
+                words |= {"relation": update.relation, "cause": because[0].relation}
+                sentence = list(SENTENCES.values())[one["sentence"] - 1]
+                update.why = sentence.format(count=one["count"], total=one["total"], **words)
+            lists[one["event"]].append(update)
     return lists
 
 
@@ -70,6 +86,21 @@ def test_updates_have_the_bytes_that_their_type_gives(counts):
     rng, graph = np.random.default_rng(sum(counts)), graph_naming(NAMES)
     hops = [random_hop(rng, count) for count in counts]
     assert encoder.encode(updates_of(graph, hops, SURE)) == encoder.encode(plainly(graph, hops))
+
+
+def test_sentences_hold_any_names():
+    rng, graph = np.random.default_rng(0), graph_naming(NAMES)
+    hops = [explained(rng, random_hop(rng, count)) for count in (90, 20)]
+    assert encoder.encode(updates_of(graph, hops, SURE)) == encoder.encode(plainly(graph, hops))
+
+
+def test_choices_are_numbered_through_a_set_and_need_two_updates():
+    rng = np.random.default_rng(0)
+    hops = [random_hop(rng, 5), random_hop(rng, 2)]
+    for hop, choices in zip(hops, ([9, 4, 0, 9, 7], [9, 9]), strict=True):
+        hop.candidates["event"], hop.candidates["score"], hop.candidates["choice"] = 1, 1, choices
+    found = msgspec.json.decode(updates_of(graph_naming(NAMES), hops, SURE)[1])
+    assert [one.get("choice") for one in found] == [1, None, None, 1, None, 2, 2]
 
 
 def test_where_reasons_overflow_the_last_ones_go():

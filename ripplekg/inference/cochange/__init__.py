@@ -1,0 +1,1 @@
+"""The proposer and scorer that learn from what a graph's history changed together."""

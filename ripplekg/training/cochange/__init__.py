@@ -1,0 +1,1 @@
+"""Fitting the co-change model to labels from history."""
