@@ -1,16 +1,11 @@
 """Reads a home's stores in place, while other processes may be writing them.
 
-DuckDB lets one process at a time open a file, so a store is attached through a file system that
-takes no lock. That is sound between two checkpoints: until the next one changes the file's header,
-a writer only adds to its write-ahead log and to free blocks. A read that a checkpoint overtakes is
-thrown away and made again.
+A read takes no lock. If a writer's checkpoint overtakes it, it is thrown away and made again.
 """
 
 import fcntl
-import io
 import os
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,16 +13,15 @@ from pathlib import Path
 from typing import TypeVar
 
 import duckdb
-from fsspec.implementations.local import LocalFileSystem
 
 from ripplekg.errors import RippleError
+from ripplekg.storage.duckdb_adapter import attach_unlocked, header_of
 from ripplekg.storage.store import LogPosition
 from ripplekg.storage.tables import STORE_FORMAT, TABLES, as_current
 
 T = TypeVar("T")
 Database = duckdb.DuckDBPyConnection
 
-_HEADER_BYTES = 3 * 4096
 _ATTEMPTS = 10
 _MEMORY_LIMIT = "512MB"
 
@@ -43,40 +37,6 @@ _SETS_OF = """
 FROM {0}.update_sets WHERE last_seq IN (
     SELECT seq FROM {0}.events JOIN events AS known USING (seq, id, received))
 """
-
-
-class _SharedFile(io.FileIO):
-    """DuckDB's threads each seek and then read, unguarded, so each has a position of its own."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self._thread = threading.local()
-
-    def tell(self) -> int:
-        return getattr(self._thread, "position", 0)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        assert whence == os.SEEK_SET
-        self._thread.position = offset
-        return offset
-
-    def read(self, size: int | None = -1) -> bytes:
-        assert size is not None
-        data = os.pread(self.fileno(), size, self.tell())
-        self.seek(self.tell() + len(data))
-        return data
-
-
-class _Unlocked(LocalFileSystem):  # type: ignore[misc]
-    protocol = "unlocked"
-
-    @classmethod
-    def _strip_protocol(cls, path: str) -> str:
-        return path.removeprefix("unlocked://")
-
-    def _open(self, path: str, **_: object) -> io.FileIO:
-        # The write-ahead log is read in order, by whichever thread is free.
-        return _SharedFile(path) if path.endswith(".duckdb") else io.FileIO(path)
 
 
 def stores_of(home: Path) -> list[Path]:
@@ -98,14 +58,14 @@ def reading(home: Path, work: Callable[[Database], T]) -> Iterator[T]:
         time.sleep(0.01 * attempt)
         with _scratch_database() as db:
             with _checkpoints_put_off(home):
-                headers = list(map(_header, paths))
+                headers = list(map(header_of, paths))
                 try:
                     _attach(db, paths)
                     result = work(db)
                 except duckdb.Error as error:
                     problem = str(error).partition("\n")[0]
                     continue
-                if headers != list(map(_header, paths)):
+                if headers != list(map(header_of, paths)):
                     problem = "they change faster than they can be read"
                     continue
             yield result
@@ -136,7 +96,7 @@ def copy_graph(home: Path, target: Path) -> None:
     """Write a store of one's own, with all but the update sets."""
 
     def copy(db: Database) -> None:
-        db.execute(f"ATTACH {_literal(str(target))} AS target")
+        db.execute(f"ATTACH {duckdb.ConstantExpression(str(target))} AS target")
         for table in ("replica", "pieces", *_TABLES):
             db.execute(f"CREATE OR REPLACE TABLE target.{table} AS FROM {table}")
 
@@ -148,7 +108,7 @@ def _attach(db: Database, paths: list[Path]) -> int:
     progress, formats = {}, {}
     for number, path in enumerate(paths):
         name = f"store_{number}"
-        db.execute(f"ATTACH {_literal(f'unlocked://{path.absolute()}')} AS {name} (READ_ONLY)")
+        attach_unlocked(db, path, name)
         [(formats[name], *progress[name])] = db.execute(_PROGRESS.format(name)).fetchall()
         if formats[name] > STORE_FORMAT:
             raise RippleError(f"the store {path} is of a later release: upgrade RippleKG")
@@ -177,7 +137,6 @@ def _scratch_database() -> Iterator[Database]:
         duckdb.connect(config={"memory_limit": _MEMORY_LIMIT, "temp_directory": spill}) as db,
     ):
         db.execute("SET enable_progress_bar = false")
-        db.register_filesystem(_Unlocked())
         yield db
 
 
@@ -190,13 +149,3 @@ def _checkpoints_put_off(home: Path) -> Iterator[None]:
         yield
     finally:
         os.close(folder)
-
-
-def _header(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_HEADER_BYTES)
-
-
-def _literal(text: str) -> str:
-    """ATTACH takes no parameters."""
-    return str(duckdb.ConstantExpression(text))

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ripplekg.storage.jit import inner, kernel
@@ -15,21 +12,6 @@ Array = NDArray[Any]
 Record = Any  # one row of a structured array
 
 NONE = -1
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, array: Any, place: Any) -> Any:
-    """Start to bring `array[place]` into the cache. A large graph is mostly waiting for memory."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        options = [cgutils.int32_t(number) for number in (0, 3, 1)]  # read, keep, data
-        kind = ir.FunctionType(ir.VoidType(), [one.type for one in (address, *options)])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *options])
-
-    return types.void(array, types.int64), generate
 
 
 @inner

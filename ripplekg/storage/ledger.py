@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ripplekg.storage.arrays import NONE, Array, prefetch, table_for
+from ripplekg.storage.arrays import NONE, Array, table_for
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.numba_adapter import prefetch
 from ripplekg.storage.packed import Packed, Shelf, Strings, as_arrow, put, size_of
 
 _AHEAD = 16

@@ -11,8 +11,9 @@ while they grow. Three arrays hold them:
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array, Record, home_of, prefetch, with_room
+from ripplekg.storage.arrays import NONE, Array, Record, home_of, with_room
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.numba_adapter import prefetch
 
 HEAD = np.dtype([("key", "i8"), ("start", "u4"), ("length", "i4")])
 USED, COUNT = 32, 33  # how much of `entries` has been given out, and to how many lists

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.growing import Growing
 from ripplekg.storage.jit import inner
+from ripplekg.storage.numba_adapter import copy_bytes
 
 Strings: TypeAlias = Sequence[str] | pa.Array
 
@@ -51,20 +50,6 @@ def as_arrow(strings: Strings) -> pa.Array:
     return pa.array(strings, pa.large_string())
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, length: Any) -> Any:
-    """A slice assignment takes many times as long for a short string."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        to, origin = (
-            builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-            for kind, array, offset in ((target, *arguments[:2]), (source, *arguments[2:4]))
-        )
-        cgutils.raw_memcpy(builder, to, origin, arguments[4], 1)
-
-    return types.void(target, types.int64, source, types.int64, types.int64), generate
-
-
 @inner
 def size_of(packed: Packed, number: int) -> int:
     return int(packed.bounds[number + 1] - packed.bounds[number])
@@ -75,5 +60,5 @@ def put(out: Array, at: int, packed: Packed, number: int) -> int:
     """Write a string into `out`, if it fits. Either way, returns where it would end."""
     size = size_of(packed, number)
     if at + size <= len(out):
-        _copy_bytes(out, at, packed.text, packed.bounds[number], size)
+        copy_bytes(out, at, packed.text, packed.bounds[number], size)
     return at + size

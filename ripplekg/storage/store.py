@@ -6,16 +6,16 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import duckdb
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ripplekg.errors import RippleError
+from ripplekg.storage.columns import Column, Columns, table_from
+from ripplekg.storage.duckdb_adapter import is_damaged, is_locked
 from ripplekg.storage.long_values import (
     Row,
     long_columns,
@@ -51,9 +51,6 @@ _FORGET_PIECES = f"""
 DELETE FROM pieces WHERE key IN (SELECT bodies {_OLD_BLOCKS} AND octet_length(bodies) < 100)
 """
 
-Column = Sequence[Any] | NDArray[Any]
-Columns = Sequence[Column]
-
 
 class LogPosition(NamedTuple):
     """How far a replica has come: in which log, the next offset to read, and the last seq given."""
@@ -79,15 +76,6 @@ def explaining_errors(path: Path, verb: str) -> Iterator[None]:
                 " use any other store of this home, or its snapshot"
             )
         raise RippleError(f"cannot {verb} the store {path}: {cause}") from None
-
-
-def is_locked(error: Exception) -> bool:
-    return "Could not set lock" in str(error)
-
-
-def is_damaged(error: Exception) -> bool:
-    signs = "corrupt", "checksum", "not a valid duckdb", "could not read enough", "serialization"
-    return any(sign in str(error).lower() for sign in signs)
 
 
 class Store:
@@ -224,7 +212,7 @@ class Store:
                     for forget in (_FORGET_PIECES, f"DELETE {_OLD_BLOCKS}"):
                         self._db.execute(forget, [marks[FIRST_SET], spared])
                 for table, parts in tables.items():
-                    self._insert(table, _as_arrow(table, parts))
+                    self._insert(table, table_from(table, parts))
             self._saved = position, marks
             for table, count in counts.items():
                 del self._waiting[table][:count]
@@ -235,7 +223,7 @@ class Store:
             short, pieces = shortened(table, rows.slice(start, step))
             self._db.from_arrow(short).insert_into(table)
             if pieces:
-                self._insert("pieces", _as_arrow("pieces", [list(zip(*pieces, strict=True))]))
+                self._insert("pieces", table_from("pieces", [list(zip(*pieces, strict=True))]))
 
     @contextmanager
     def loading(
@@ -325,30 +313,3 @@ class Store:
                 rows += (row for row in zip(*part, strict=True) if not wanted.isdisjoint(row[2]))
         sets = chain(sets_in(rows), self._loose_sets.items())
         return {seq: body for seq, body in sets if seq in wanted}
-
-
-_ARROW_TYPES = {
-    "BIGINT": pa.int64(),
-    "UBIGINT": pa.uint64(),
-    "TINYINT": pa.int8(),
-    "BOOLEAN": pa.bool_(),
-    "TEXT": pa.large_string(),
-    "BLOB": pa.large_binary(),
-    "BIGINT[]": pa.list_(pa.int64()),
-}
-
-
-def _as_arrow(table: str, parts: list[Columns]) -> pa.Table:
-    columns = {}
-    kinds = columns_of(table).items()
-    for (name, kind), pieces in zip(kinds, zip(*parts, strict=True), strict=True):
-        chunks = []
-        for form, group in groupby(pieces, type):
-            alike = list(group)
-            if issubclass(form, pa.Array):
-                chunks += alike
-            else:
-                values = np.concatenate(alike) if form is np.ndarray else list(chain(*alike))
-                chunks.append(pa.array(values, _ARROW_TYPES[kind]))
-        columns[name] = pa.chunked_array(chunks)
-    return pa.table(columns)

@@ -1,11 +1,10 @@
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ripplekg.answers.reading import _Unlocked, read
+from ripplekg.answers.reading import read
 from ripplekg.api import Home, RippleError
 from tests.answers.homes import Writer, ties, triples
 from tests.world import event
@@ -96,12 +95,3 @@ def test_a_damaged_store_is_named(tmp_path):
     (tmp_path / "stores" / "worker-0.duckdb").write_text("not a database")
     with pytest.raises(RippleError, match=r"worker-0\.duckdb"):
         Home(tmp_path).facts()
-
-
-def test_threads_do_not_move_each_other_in_a_store(tmp_path):
-    """A block from the wrong place has a sound checksum, so DuckDB would believe it."""
-    (path := tmp_path / "worker-0.duckdb").write_bytes(b"0123456789")
-    with _Unlocked().open(str(path)) as file, ThreadPoolExecutor(1) as other:
-        file.seek(2)
-        other.submit(file.seek, 7).result()
-        assert (file.read(2), other.submit(file.read, 2).result()) == (b"23", b"78")

@@ -32,9 +32,10 @@ from ripplekg.inference.forecast.timeline import (
     tally_of,
     tally_place,
 )
-from ripplekg.storage.arrays import NONE, Array, Record, prefetch
+from ripplekg.storage.arrays import NONE, Array, Record
 from ripplekg.storage.jit import inner, kernel
 from ripplekg.storage.lists import list_key, prefetch_end, prefetch_head, span_below
+from ripplekg.storage.numba_adapter import prefetch
 
 # After the sheet's sums: the candidate's own counts, by any relation and as an object of r; then
 ACTIVE, AS_OBJECT = SUMS, SUMS + SCALES

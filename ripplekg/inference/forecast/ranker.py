@@ -6,13 +6,13 @@ import numpy as np
 
 from ripplekg.inference.forecast.card import Reader
 from ripplekg.inference.forecast.evidence import AS_OBJECT, Evidence, gather_evidence
-from ripplekg.inference.forecast.lanes import LANES, add_lanes, lanes_at
 from ripplekg.inference.forecast.ranking import Ranking, Runs, ranked
 from ripplekg.inference.forecast.sheet import REPEAT
 from ripplekg.inference.forecast.timeline import SCALES
 from ripplekg.inference.runtime import Session
 from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.jit import kernel
+from ripplekg.storage.numba_adapter import LANES, add_lanes, lanes_at
 
 RANKER_FILE = "forecast-ranker-{}.onnx"  # one for each network
 # Beside each, a table for each input that names several rows, of which the network takes the sum.

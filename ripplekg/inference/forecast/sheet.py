@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.inference.forecast.lanes import add_lanes, lanes_at, times
 from ripplekg.inference.forecast.timeline import (
     DECAY,
     ENTITY,
@@ -20,6 +19,7 @@ from ripplekg.inference.forecast.timeline import (
 )
 from ripplekg.storage.arrays import Array, Record
 from ripplekg.storage.jit import inner, kernel
+from ripplekg.storage.numba_adapter import add_lanes, lanes_at, times
 
 # Sources of candidates for (s, r, ?). Each gives a decayed count at every scale.
 REPEAT = 0  # (s, r, o)

@@ -12,7 +12,6 @@ from zlib import crc32
 
 import numpy as np
 
-from ripplekg.inference.forecast.lanes import LANES
 from ripplekg.inference.name_rows import NameRows
 from ripplekg.storage.arrays import Array, Record, with_room
 from ripplekg.storage.graph import Graph, Vocabulary
@@ -29,6 +28,7 @@ from ripplekg.storage.lists import (
     push,
     span_below,
 )
+from ripplekg.storage.numba_adapter import LANES
 
 # A list holds the edges that leave an entity, or any member of a group, by any relation or by one.
 ENTITY, ENTITY_RELATION, GROUP, GROUP_RELATION, RELATION = 1, 2, 3, 4, 5
