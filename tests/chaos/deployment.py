@@ -1,20 +1,24 @@
-"""A broker, workers and a trainer, and the things that can happen to them."""
+"""Three brokers, workers and a trainer, and the things that can happen to them."""
 
+import math
 import resource
 import shutil
 import signal
 import subprocess
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 
-from ripplekg.errors import RippleError
+from aiokafka.errors import KafkaError
+
 from ripplekg.storage.registry import Registry
-from ripplekg.streams.broker import free_ports, running_broker
 from ripplekg.times import SECOND, parse_duration
-from tests.streams.harness import Site, until
+from tests.streams.brokers import NODES, Brokers
+from tests.streams.harness import Site, source_of, until
 
 WORKERS, PARTITIONS = 3, 6
+# What a live trainer may take to withdraw the promise, and as much again for a busy machine.
+_REACTION_SECONDS = 5 + 5
 
 
 def mount(*arguments):
@@ -57,14 +61,19 @@ class Machine:
 
 
 class Deployment:
-    """Each method named in FAULTS is one. It calls `feed` once, to keep events flowing."""
+    """Each method named in FAULTS is one. It feeds one portion of the traffic.
+
+    A fault does not wait for what it has started again, so recoveries overlap.
+    """
 
     def __init__(self, folder, chance, stack, **settings):
-        self._chance, self._kafka = chance, stack.enter_context(ExitStack())
-        [self._port] = free_ports(0)
-        self._data = folder / "kafka"
-        self._start_broker()
-        self.site = site = Site(self._broker.address, folder, partitions=PARTITIONS, **settings)
+        self._chance, self._brokers = chance, stack.enter_context(Brokers(folder))
+        self._brokers.start(*NODES)
+        self._brokers.wait()
+        self.site = site = Site(self._brokers.address, folder, partitions=PARTITIONS, **settings)
+        self.versions = []  # of the models that an operator switches between
+        lease = parse_duration(site.settings.trainer_timeout) / SECOND
+        self.allowed_delay = lease + _REACTION_SECONDS
         self.machines = [Machine(site, f"machine-{n}", stack) for n in range(WORKERS + 1)]
         stack.callback(site.kill_all)
         self.members, self.trainer = self.machines[:WORKERS], None
@@ -79,55 +88,56 @@ class Deployment:
             self.trainer = self.site.worker(command="trainer")
 
     def wait_for(self, condition):
-        return until(lambda: self.supervise() or condition(), seconds=600)
+        return until(lambda: self.supervise() or condition(), 600, source_of(condition))
 
-    def switch_model(self, versions):
+    def switch_model(self):
         registry = Registry(self.site.home)
-        registry.choose(next(one for one in versions if one != registry.chosen()))
+        version = self._chance.choice([one for one in self.versions if one != registry.chosen()])
+        registry.choose(version)
 
-    def kill_9(self, feed):
-        machine = self._victim(feed)
+    def kill_9(self, traffic):
+        machine = self._victim(traffic)
         machine.kill()
         machine.start()
 
-    def sigterm(self, feed):
-        machine = self._victim(feed)
+    def sigterm(self, traffic):
+        machine = self._victim(traffic)
         self._stop(machine)
         machine.start()
 
-    def freeze(self, feed):
-        process = self._victim(feed).running.process
+    def freeze(self, traffic):
+        process = self._victim(traffic).running.process
         process.send_signal(signal.SIGSTOP)
-        time.sleep(parse_duration(self.site.settings.session_timeout) / SECOND + 4)
+        time.sleep(parse_duration(self.site.settings.session_timeout) / SECOND + 1)
         process.send_signal(signal.SIGCONT)
 
-    def join_or_leave(self, feed):
-        machine = self._victim(feed)
+    def join_or_leave(self, traffic):
+        machine = self._victim(traffic)
         if len(self.members) > WORKERS:
             self._stop(machine)
             self.members.remove(machine)
         else:
             self.members = list(self.machines)
 
-    def restart_broker(self, feed):
-        self._victim(feed)
-        if self._chance.random() < 0.5:
-            self._broker.process.kill()
-            self._broker.process.wait()
-        self._kafka.close()
-        until(self._port_is_free)
-        self._start_broker()
+    def kill_leader(self, traffic):
+        """Of the log, or else of a partition of the input or of the sets."""
+        self._restart_leader(
+            traffic, self._chance.choice(["log", "log", "events", "updates"]), True
+        )
 
-    def fill_disk(self, feed):
-        machine = self._victim(lambda: None)
+    def stop_leader(self, traffic):
+        self._restart_leader(traffic, "log", kill=False)
+
+    def fill_disk(self, traffic):
+        machine = self._victim()
         with machine.full_disk():
-            feed()
+            traffic.feed()
             assert "cannot write to the store" in machine.running.error()
         machine.start()
 
-    def delete_store(self, feed):
+    def delete_store(self, traffic):
         """From under a running worker, which is then killed. Some have a snapshot to start from."""
-        machine = self._victim(feed)
+        machine = self._victim(traffic)
         if self._chance.random() < 0.5:
             taken = self.site.run("snapshot", home=machine.home)
             assert taken.returncode == 0, taken.stderr
@@ -139,19 +149,84 @@ class Deployment:
             file.unlink()
         machine.start()
 
-    def kill_trainer(self, feed):
-        self.wait_for(lambda: self.trainer.is_ready())
-        self._victim(feed)
+    def kill_trainer(self, traffic):
+        self._victim(traffic)
+        self._kill_trainer()
+
+    def kill_trainer_in_alarm(self, traffic):
+        """Labels with recall 0 come, and the trainer dies before or after it has acted on them."""
+        traffic.feed()
+        self.wait_for(lambda: self.trainer.is_ready() and self.site.input_lag() == 0)
+        self._serve_a_certified_model()
+        event_ids = traffic.send_probes(100)
+        self.wait_for(lambda: self.site.input_lag() == 0)
+        traffic.refute(event_ids)
+        # Labels count against the model that answered, so a new one may leave no alarm to wait for.
+        patience = time.monotonic() + _REACTION_SECONDS * (len(traffic.refuted) % 2)
+        self.wait_for(lambda: self._shows("certified") == 0 or time.monotonic() > patience)
+        self._kill_trainer()
+        self.wait_for(lambda: self.site.input_lag() == 0)
+        deadline = time.monotonic() + self.allowed_delay
+
+        def has_outlasted():
+            traffic.send_probes(1)
+            time.sleep(0.5)
+            is_back = self.trainer.is_ready() and self.trainer.metric("trainer_leads")
+            return is_back and time.monotonic() > deadline
+
+        self.wait_for(has_outlasted)
+        traffic.send_probes(10)
+        self.wait_for(lambda: self.site.input_lag() == 0)
+        self.switch_model()
+
+    def _serve_a_certified_model(self):
+        """The trainer may replace the operator's choice, with a model that is not certified."""
+        registry, chosen_at = Registry(self.site.home), -math.inf
+
+        def is_certified():
+            nonlocal chosen_at
+            if time.monotonic() - chosen_at > 30:
+                self.switch_model()
+                chosen_at = time.monotonic()
+            return self._shows("model_info", version=registry.chosen()) and self._shows("certified")
+
+        self.wait_for(is_certified)
+
+    def _kill_trainer(self):
         self.trainer.process.kill()
         self.trainer.process.wait()
         self.trainer = None
 
-    def _victim(self, feed):
-        """A worker that is in the group, caught at some moment of its work."""
+    def _shows(self, metric, **labels):
+        """Its value at some worker, or None if none answers."""
+        with suppress(OSError, AssertionError):
+            return self._victim().running.metric(metric, **labels)
+        return None
+
+    def _restart_leader(self, traffic, topic, kill):
+        self._brokers.wait()
+        leaders = self.wait_for(self._leaders_once_in_sync)
+        self._victim(traffic)
+        node = self._chance.choice(leaders[self.site.cluster.topic(topic)])
+        self._brokers.stop(node, kill)
+        self._brokers.start(node)
+
+    def _leaders_once_in_sync(self):
+        """So that no more than one copy of a record is missing at a time."""
+        time.sleep(0.2)
+        with suppress(KafkaError):
+            topics = self.site.admin(lambda admin: admin.describe_topics())
+            if all(len(one["isr"]) == len(NODES) for t in topics for one in t["partitions"]):
+                return {t["topic"]: [one["leader"] for one in t["partitions"]] for t in topics}
+        return None
+
+    def _victim(self, traffic=None):
+        """A worker that is in the group. With traffic, it is caught at some moment of its work."""
         machines = self._chance.sample(self.members, len(self.members))
         victim = self.wait_for(lambda: next((m for m in machines if m.running.is_ready()), None))
-        feed()
-        time.sleep(self._chance.random() ** 2)
+        if traffic:
+            traffic.feed()
+            time.sleep(self._chance.random() ** 2 / 2)
         return victim
 
     def _stop(self, machine):
@@ -161,22 +236,16 @@ class Deployment:
 
     def _is_down(self, running):
         if running and running.process.poll() is not None:
-            self.unprovoked_exits[running.output.strip().rpartition("\n")[2]] += 1
+            last = running.output.strip().rpartition("\n")[2]
+            self.unprovoked_exits[last.partition(" ERROR ")[2] or last] += 1
             assert self.unprovoked_exits.total() < 50, self.unprovoked_exits
             return True
         return not running
 
-    def _start_broker(self):
-        self._broker = self._kafka.enter_context(running_broker(self._port, self._data))
 
-    def _port_is_free(self):
-        try:
-            return free_ports(self._port)
-        except RippleError:
-            return False
-
-
-FAULTS = (
-    *("kill_9", "sigterm", "freeze", "join_or_leave"),
-    *("restart_broker", "fill_disk", "delete_store", "kill_trainer"),
-)
+# With how often each comes in a hundred faults of a long run. The slow ones come seldom.
+FAULTS = {
+    **{"kill_9": 20, "sigterm": 20, "freeze": 12, "join_or_leave": 14},
+    **{"fill_disk": 6, "delete_store": 8, "kill_leader": 9, "stop_leader": 2},
+    **{"kill_trainer": 7, "kill_trainer_in_alarm": 2},
+}

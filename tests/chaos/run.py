@@ -12,30 +12,42 @@ from pathlib import Path
 
 import click
 
+from ripplekg.inference.rules import load_pack
 from ripplekg.messages import encoder
 from ripplekg.sources.read import iter_events
 from ripplekg.sources.synthetic import synthetic_events
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.store import Store
-from tests.chaos.checks import Reference, check_output, check_replicas
+from tests.chaos.checks import Reference, check_alarms, check_output, check_replicas
 from tests.chaos.deployment import FAULTS, Deployment
 from tests.chaos.traffic import Traffic
+from tests.streams.harness import publish_model
 
 HISTORY = 10_000
-_PORTIONS_AHEAD = 3  # so that the faults are spread over all the work
+_PORTIONS_AHEAD = 5  # so that the faults are spread over all the work
+SETTINGS = {
+    **{"scorer": "rules", "forecast": False, "stale_after": "100y"},
+    **{"session_timeout": "3s", "trainer_timeout": "10s"},
+}
+
+
+def plan_of(count, chance):
+    """Each kind once, and the others in proportion to their weights."""
+    spread = [(n / weight, kind) for kind, weight in FAULTS.items() for n in range(weight)]
+    return chance.sample(list(islice(cycle(kind for _, kind in sorted(spread)), count)), count)
 
 
 def fault_run(folder, history, events, faults, make_models, seed, **settings):
     """Raises AssertionError if the promise is broken. Returns what happened."""
     chance, started = random.Random(seed), time.monotonic()
-    plan = chance.sample(list(islice(cycle(FAULTS), faults)), faults)
+    plan = plan_of(faults, chance)
     with ExitStack() as stack:
-        deployment = Deployment(folder, chance, stack, **settings)
+        deployment = Deployment(folder, chance, stack, **SETTINGS | settings)
         site, source = deployment.site, folder / "history.jsonl"
         source.write_bytes(encoder.encode_lines(history))
-        versions = make_models(site, source)
+        deployment.versions = make_models(site, source)
         site.succeed("produce", source, "--backfill", "--per-record", 10_000)
-        deployment.switch_model(versions)
+        deployment.switch_model()
         deployment.wait_for(lambda: site.input_lag() == 0)
 
         traffic = Traffic(site, events, faults + 1, random.Random(seed))
@@ -45,8 +57,8 @@ def fault_run(folder, history, events, faults, make_models, seed, **settings):
                 deployment.wait_for(lambda allowed=allowed: site.input_lag() <= allowed)
             print(f"{time.monotonic() - started:5.0f} s  {number + 1}/{faults} {fault}", flush=True)
             if number % 3 == 1:
-                deployment.switch_model(chance.sample(versions, len(versions)))
-            getattr(deployment, fault)(traffic.feed)
+                deployment.switch_model()
+            getattr(deployment, fault)(traffic)
         traffic.feed()
         deployment.wait_for(lambda: site.input_lag() == 0)
 
@@ -66,14 +78,20 @@ def fault_run(folder, history, events, faults, make_models, seed, **settings):
             "faults": dict(Counter(plan)),
             "full_disk": "tmpfs" if deployment.machines[0].has_tmpfs else "RLIMIT_FSIZE",
             "model_switches": sum(old != new for old, new in pairwise(models)),
-            "events_appended_again": reference.events_on_log - len(events),
+            "events_appended_again": reference.events_on_log - len(traffic.event_ids),
             "changes": len(changes),
-            **check_output(site, reference, events, traffic),
+            **check_output(site, reference, traffic),
+            **check_alarms(reference, traffic, deployment.allowed_delay),
             **check_replicas(site, reference, homes),
             "slowest_sigterm_seconds": round(deployment.slowest_stop, 1),
             "unprovoked_exits": dict(deployment.unprovoked_exits),
             "seconds": round(time.monotonic() - started),
         }
+
+
+def pack_models(site, _):
+    """The bundled pack with one hop and with two. They need no training, and load quickly."""
+    return [publish_model(site.home, hops=hops, rules=load_pack("icews").digest) for hops in (1, 2)]
 
 
 def trained_models(site, source):
@@ -88,11 +106,13 @@ def trained_models(site, source):
 @click.option("--source", help="Any input file or folder.  [default: synthetic events]")
 @click.option("--rules", default="icews", show_default=True)
 @click.option("--lifetimes", default="30d", show_default=True)
+@click.option("--retrain-every", default="14d", show_default=True)
+@click.option("--untrained", is_flag=True, help="Serve the bundled pack alone, which is cheaper.")
 @click.option("--events", "count", default=100_000, show_default=True)
-@click.option("--faults", default=56, show_default=True)
+@click.option("--faults", default=100, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def main(out, source, rules, lifetimes, count, faults, seed):
-    """Stream events through three workers and a trainer, while things go wrong."""
+def main(out, source, rules, lifetimes, retrain_every, untrained, count, faults, seed):
+    """Stream events through three brokers, three workers and a trainer, while things go wrong."""
     total = HISTORY + count
     stream = chain.from_iterable(iter_events(source)) if source else synthetic_events(total, seed)
     events = list(islice(stream, total))
@@ -101,13 +121,14 @@ def main(out, source, rules, lifetimes, count, faults, seed):
     folder = out.resolve() / f"seed-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    settings = {"rules": rules, "lifetimes": lifetimes, "scorer": "rules", "forecast": False}
+    settings = {"rules": rules, "lifetimes": lifetimes, "retrain_every": retrain_every}
     history, events = events[:HISTORY], events[HISTORY:]
-    summary = fault_run(
-        folder, history, events, faults, trained_models, seed, retrain_every="14d", **settings
-    )
+    models = pack_models if untrained else trained_models
+    summary = fault_run(folder, history, events, faults, models, seed, **settings)
     (folder / "summary.json").write_text(text := json.dumps(summary, indent=1))
-    print(f"{text}\nNothing was lost, no repeat differs, and all replicas are equal.")
+    print(
+        f"{text}\nNothing was lost, no set or replica differs, and no promise outlived its alarm."
+    )
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def random_events(count, seed=0, entities=60):
         yield event(f"e{number}", subject, relation, object, op=op)
 
 
-def publish_model(home, hops=2, max_candidates=2000):
+def publish_model(home, hops=2, max_candidates=2000, **calibrated):
     """A model that runs the bundled ICEWS pack. Returns its version."""
     registry = Registry(home)
     patterns = load_pack("icews").patterns
@@ -71,6 +71,7 @@ def publish_model(home, hops=2, max_candidates=2000):
         thresholds=(0.5,) * hops,
         guarantee=Guarantee(0.1, 0.05, True),
         until=parse_time("2020-01-01") + 1,
+        **calibrated,
     )
     with registry.draft() as folder:
         save(folder, "model.json", design)
@@ -78,7 +79,7 @@ def publish_model(home, hops=2, max_candidates=2000):
         return registry.publish(folder)
 
 
-def _source_of(condition):
+def source_of(condition):
     try:
         return " ".join(inspect.getsource(condition).split())
     except (OSError, TypeError):
@@ -90,7 +91,7 @@ def until(condition, seconds=180, what=None):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
-            raise AssertionError(f"waited {seconds} s for {what or _source_of(condition)}")
+            raise AssertionError(f"waited {seconds} s for {what or source_of(condition)}")
         time.sleep(0.05)
     return result
 
