@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -11,25 +12,26 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import OffsetAndMetadata
 
-from ripplekg.streams.compression import bounded, has_compression
+from ripplekg.streams.record_batches import has_compression, readable
 
 
-def bound_fetches(consumer: AIOKafkaConsumer) -> None:
-    """Make the consumer inflate no more of a fetch than `bounded` allows."""
+def guard_fetches(consumer: AIOKafkaConsumer) -> None:
+    """Pass all that the consumer fetches through `readable`."""
     client, send = consumer._client, consumer._client.send
 
-    async def send_bounded(node: int, request: Any, **options: Any) -> Any:
+    async def send_guarded(node: int, request: Any, **options: Any) -> Any:
         response = await send(node, request, **options)
         if isinstance(request, FetchRequest):
             asked = {(name, row[0]): row[1] for name, rows in request.topics for row in rows}
             for name, rows in response.topics:
                 for place, (number, *between, batches) in enumerate(rows):
-                    if batches and has_compression(batches):
-                        batches = await asyncio.to_thread(bounded, batches, asked[name, number])
-                        rows[place] = (number, *between, batches)
+                    mend = partial(readable, batches or b"", asked[name, number])
+                    is_slow = has_compression(batches or b"")
+                    batches = await asyncio.to_thread(mend) if is_slow else mend()
+                    rows[place] = (number, *between, batches)
         return response
 
-    client.send = send_bounded
+    client.send = send_guarded
 
 
 def wait_for_leaders(producer: AIOKafkaProducer) -> None:

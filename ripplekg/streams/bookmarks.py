@@ -24,6 +24,7 @@ from ripplekg.streams.aiokafka_adapter import commits_of, position_of, record_at
 T = TypeVar("T")
 
 Offsets = dict[TopicPartition, int]
+LoggedOffset = Callable[[str, int], int | None]  # the last of a partition that reached the log
 
 _PAUSE_SECONDS = 0.25  # in less, no partition can lose records and be served again
 _RETRY_SECONDS = 0.1
@@ -71,14 +72,18 @@ class Reading:
     """Seeks, checks and commits for one member of the workers' group."""
 
     def __init__(
-        self, consumer: AIOKafkaConsumer, idle: AIOKafkaConsumer, skip_expired: bool
+        self,
+        consumer: AIOKafkaConsumer,
+        idle: AIOKafkaConsumer,
+        skip_expired: bool,
+        logged_offset: LoggedOffset,
     ) -> None:
         self.consumer = consumer
         self.done: Bookmarks = {}
         self.has_sought = False
         self._resumptions = 0
         self._idle = idle  # the group's own connections are held up by long polls
-        self._skip_expired = skip_expired
+        self._skip_expired, self._logged_offset = skip_expired, logged_offset
         self._fetched: dict[TopicPartition, tuple[Landmark, float]] = {}  # the last one, and when
 
     async def resume(self) -> Offsets:
@@ -153,8 +158,9 @@ class Reading:
 
     async def _start(self, partition: TopicPartition, bookmark: Bookmark | None) -> Bookmark:
         first = (await self._idle.beginning_offsets([partition]))[partition]
-        if bookmark is None:
-            return Bookmark(first)
+        if bookmark is None:  # Kafka forgets the commits of a group that has long been empty
+            logged = self._logged_offset(*partition)
+            bookmark = Bookmark(first if logged is None else min(first, logged + 1))
         place = f"{partition.topic} partition {partition.partition}"
         if bookmark.offset < first:
             lost = f"offsets {bookmark.offset} to {first - 1} of {place} were deleted"

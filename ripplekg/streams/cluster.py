@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from ripplekg.errors import RippleError
 from ripplekg.settings import Settings
-from ripplekg.streams.aiokafka_adapter import bound_fetches, known_hosts, wait_for_leaders
+from ripplekg.streams.aiokafka_adapter import guard_fetches, known_hosts, wait_for_leaders
 from ripplekg.streams.limits import MAX_REJECTION_BYTES, RECORD_OVERHEAD
 
 # Long enough for a broker that is starting beside us, and short enough for a mistyped address.
@@ -119,7 +119,7 @@ class Cluster:
             isolation_level="read_committed",
             **options,
         )
-        bound_fetches(consumer)
+        guard_fetches(consumer)
         return consumer
 
     def _guard_password(self, hosts: Iterable[str]) -> None:

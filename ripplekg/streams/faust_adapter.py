@@ -10,6 +10,7 @@ fetch and, unless there is a backlog, the next is made only when the worker is r
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ from ripplekg.streams.bookmarks import Offsets, Reading
 _BACKLOG_RECORDS, _BACKLOG_BYTES = 500, 50_000  # in one fetch
 _PATIENCE_SECONDS = 0.1  # for the worker; a rebalance waits this long at most
 _ABOVE_ALL = 2**62  # Faust drops a message whose offset is below the last
+_LOGGER = logging.getLogger("faust")  # else its services would log under this module's name
 
 
 class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
@@ -36,6 +38,7 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     of the interpreter's lock to each fetch.
     """
 
+    logger = _LOGGER
     wait_for_shutdown = False
     start, maybe_start = Service.start, Service.maybe_start
     stop, crash = Service.stop, Service.crash
@@ -92,6 +95,8 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
 
 class _Consumer(driver.Consumer):  # type: ignore[misc]
+    logger = _LOGGER
+
     def _new_consumer_thread(self) -> GroupMember:
         return GroupMember(self, loop=self.loop, thread_loop=self.loop, beacon=self.beacon)
 
@@ -105,6 +110,8 @@ class _Transport(driver.Transport):  # type: ignore[misc]
 
 class InputApp(faust.App):  # type: ignore[misc]
     """Its one agent hands the raw records of each fetch to `receive`."""
+
+    logger = _LOGGER
 
     class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc]
         enable_kafka_producer = False

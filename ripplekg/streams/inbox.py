@@ -9,7 +9,15 @@ from contextlib import asynccontextmanager, suppress
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
-from ripplekg.streams.bookmarks import Bookmark, Bookmarks, Landmark, Offsets, Reading, fingerprint
+from ripplekg.streams.bookmarks import (
+    Bookmark,
+    Bookmarks,
+    Landmark,
+    LoggedOffset,
+    Offsets,
+    Reading,
+    fingerprint,
+)
 from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.faust_adapter import InputApp
 from ripplekg.streams.intake import Batch, Input
@@ -128,11 +136,11 @@ class Inbox:
 
 @asynccontextmanager
 async def open_inbox(
-    cluster: Cluster, topics: Iterable[str], skip_expired: bool
+    cluster: Cluster, topics: Iterable[str], skip_expired: bool, logged_offset: LoggedOffset
 ) -> AsyncIterator[Inbox]:
     """Join the workers' group. Faust starts in the background, since it may wait for others."""
     async with cluster.reader() as idle:
-        reading = Reading(_group_member(cluster), idle, skip_expired)
+        reading = Reading(_group_member(cluster), idle, skip_expired, logged_offset)
         inbox = Inbox(reading, cluster.addresses, topics)
         running = asyncio.create_task(_run(inbox))
         try:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +13,8 @@ from ripplekg.streams.formats import FORMAT_HEADER, format_of, newer_format
 from ripplekg.streams.limits import MAX_INPUT_BYTES, MAX_INPUT_MESSAGES, OVERSIZED_HEADER
 
 BACKFILL_HEADER = "ripplekg-backfill"
+
+_HEADERS_KEPT, _HEADER_LENGTH = 20, 200  # in a rejection, beside our own
 
 _array_decoder = msgspec.json.Decoder(list[msgspec.Raw])
 _STRUCTURE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[{]++|[\]}]++|,', re.DOTALL)
@@ -30,6 +32,12 @@ class Input(NamedTuple):
     timestamp: int = 0  # as Kafka has it, in milliseconds; 0 if it has none
 
     def rejection(self, error: InvalidMessage, index: int | None, raw: bytes | None) -> Rejection:
+        names = *islice(self.headers, _HEADERS_KEPT), FORMAT_HEADER, BACKFILL_HEADER
+        headers = {
+            name[:_HEADER_LENGTH]: value[:_HEADER_LENGTH].decode(errors="replace")
+            for name in names
+            if (value := self.headers.get(name)) is not None
+        }
         return Rejection(
             reason=str(error),
             field=error.field,
@@ -39,6 +47,7 @@ class Input(NamedTuple):
             offset=self.offset,
             index=index,
             original=raw,
+            headers=headers,
         )
 
 

@@ -178,7 +178,8 @@ async def _work(cluster: Cluster, skip_expired: bool, stop: Stop) -> None:
         await follower.catch_up()
         await models.start()
         inputs = [topics["events"].name, topics["feedback"].name]
-        health.inbox = await enter(open_inbox(cluster, inputs, skip_expired))
+        logged_offset = follower.replica.logged_offset
+        health.inbox = await enter(open_inbox(cluster, inputs, skip_expired, logged_offset))
         stack.callback(asyncio.create_task(health.report_stalls()).cancel)
         gc.freeze()  # else each full collection would walk through all the libraries, in 100 ms
         stop.drains = True

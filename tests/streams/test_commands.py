@@ -81,6 +81,8 @@ def test_consume_names_what_it_cannot_read_goes_on_and_fails_at_the_end(site):
     done = site.run("consume", "--count", 1)
     assert (done.returncode, done.stdout) == (1, '{"seq": 2}\n')
     assert "partition 0, which has format 2" in done.stderr and "Error: 2 of" in done.stderr
+    site.send(event("shown"), headers=[("ripplekg-format", b"2")])
+    assert "shown" in site.succeed("consume", "--topic", "events", "--count", 1)
 
 
 def test_consume_drops_a_repeated_set_but_not_that_of_an_event_that_came_back(site):

@@ -48,14 +48,16 @@ def test_a_worker_logs_every_line_and_a_refused_commit_is_logged(site, capsys):
         async with site.cluster.new_consumer(group_id=site.cluster.topic("workers")) as outsider:
             outsider.assign([partition])
             outsider.seek(partition, 0)
-            return await Reading(outsider, outsider, False).commit({partition: Bookmark(9)})
+            return await Reading(outsider, outsider, False, lambda *_: None).commit(
+                {partition: Bookmark(9)}
+            )
 
     with logging_at("info"):
         assert asyncio.run(commit_from_outside_the_group()) == {}
     assert re.search("WARNING .* refused a commit", capsys.readouterr().err)
     worker.stop()
     levels = [re.match(rf"{TIME} (\w+) ", line)[1] for line in worker.output.splitlines()]
-    assert "INFO" in levels and levels.count("WARNING") == 1, worker.output  # of having no model
+    assert {"INFO", "WARNING"} <= set(levels) and "InputApp" not in worker.output
 
 
 def test_a_wait_that_fails_says_what_it_waited_for():

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import subprocess
 import uuid
 
 import pytest
@@ -136,12 +137,20 @@ def test_a_lone_surrogate_and_a_nan_spoil_only_their_messages(serving):
 
 def test_a_record_of_a_newer_format_is_rejected_whole_and_can_be_sent_again(serving):
     array = [event("newer 1"), event("newer 2")]
-    [rejection] = rejections_of(serving, array, headers=[("ripplekg-format", b"2")])
+    headers = [("ripplekg-format", b"2"), (BACKFILL_HEADER, b"false"), ("trace", b"\xff7")]
+    [rejection] = rejections_of(serving, array, headers=headers)
+    assert rejection["headers"] == {name: raw.decode(errors="replace") for name, raw in headers}
     assert (rejection["field"], rejection["value"]) == ("ripplekg-format", "2")
     assert "newer 1" not in serving.sets(1)
-    assert "newer 1" in serving.succeed("consume", "--topic", "events", "--idle-timeout", 0.5)
     serving.send(original(rejection))
     assert {"newer 1", "newer 2"} <= settle(serving).keys()
+
+
+def test_a_header_whose_name_is_not_utf_8_does_no_harm(serving):
+    topic = serving.cluster.topic("events")
+    kcat = ["kcat", "-b", serving.settings.broker, "-t", topic, "-P", "-p", "0", "-H", b"\xff=1"]
+    subprocess.run(kcat, input=json.dumps(event("odd header")).encode(), check=True)
+    assert "odd header" in settle(serving)
 
 
 def test_the_future_is_judged_from_the_timestamp_of_the_record(serving):

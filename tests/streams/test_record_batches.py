@@ -11,7 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
-from ripplekg.streams import compression
+from ripplekg.streams import record_batches
 from tests.streams.harness import event, until
 
 CODECS = ["gzip", "snappy", "lz4", "zstd"]
@@ -70,16 +70,16 @@ def test_the_largest_record_that_is_read_is_also_rejected_whole(roomy):
 def test_many_batches_in_one_fetch_share_the_bound():
     builder = DefaultRecordBatchBuilder(2, 4, False, -1, -1, -1, 2**30)
     builder.append(0, 1, None, bytes(3_000_000), [])
-    fetched = MemoryRecords(compression.bounded(bytes(builder.build()) * 100, 0))
+    fetched = MemoryRecords(record_batches.readable(bytes(builder.build()) * 100, 0))
     assert len(list(iter(fetched.next_batch, None))) == 2
 
 
 def test_one_large_snappy_block_is_inflated_in_pieces(monkeypatch):
     """That is how librdkafka compresses."""
-    monkeypatch.setattr(compression, "_BUDGET", 0)
-    monkeypatch.setattr(compression, "_SNAPPY_WINDOW", 2**16)
+    monkeypatch.setattr(record_batches, "_BUDGET", 0)
+    monkeypatch.setattr(record_batches, "_SNAPPY_WINDOW", 2**16)
     rng = random.Random(0)
     words = [rng.randbytes(rng.choice([1, 5, 30, 400])) for _ in range(300)]
     content = b"".join(rng.choice(words) * rng.choice([1, 1, 20]) for _ in range(3000))
-    pieces = list(compression._snappy_block(bytes(cramjam.snappy.compress_raw(content))))
+    pieces = list(record_batches._snappy_block(bytes(cramjam.snappy.compress_raw(content))))
     assert b"".join(pieces) == content and max(map(len, pieces)) < len(content) / 4

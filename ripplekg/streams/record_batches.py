@@ -1,15 +1,17 @@
-"""Bounds the memory that fetched records take, however far they were compressed.
+"""Makes fetched batches of records safe for the client to read.
 
-A client inflates a whole batch at once. So a batch that is too large for that is inflated here, a
-piece at a time, and its next records are handed on as a small batch without compression.
+The client inflates a whole batch at once, and fails on a header's name that is not UTF-8. Such a
+batch is inflated here, a piece at a time, and its next records are handed on as a small, plain one.
 """
 
 import io
 import struct
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
+from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import calc_crc32c, decode_varint, encode_varint
 
 from ripplekg.streams.limits import MAX_INPUT_BYTES, OVERSIZED_HEADER
@@ -50,22 +52,31 @@ def has_compression(batches: bytes) -> bool:
     return any(_codec_of(header) for _, header, _ in _batches_in(batches))
 
 
-def bounded(batches: bytes, offset: int) -> bytes:
+def readable(batches: bytes, offset: int) -> bytes:
     """As much of a fetch from this offset as fits in memory, and always its first record.
 
     A record that is too large keeps its place, time and first bytes, and gets OVERSIZED_HEADER.
     """
     room = _BUDGET
     for start, header, batch in _batches_in(batches):
-        if not _codec_of(header):
+        if header.version != 2:
             continue
-        for piece in _inflated(header, batch):
+        for piece in _inflated(header, batch) if _codec_of(header) else ():
             if (room := room - len(piece)) < 0:
-                is_intact = calc_crc32c(batch[_CHECKSUM_END:]) == header.checksum
-                if not is_intact:  # the client will say so, and will not inflate it
-                    return batches
-                return batches[:start] or _next_records(header, batch, offset)
+                break
+        if room < 0 or _has_bad_name(batch):
+            if calc_crc32c(batch[_CHECKSUM_END:]) != header.checksum:
+                return batches  # the client will say so, and will not read it
+            return batches[:start] or _next_records(header, batch, offset)
     return batches
+
+
+def _has_bad_name(batch: memoryview) -> bool:
+    try:
+        deque(MemoryRecords(bytes(batch)).next_batch(), maxlen=0)
+    except UnicodeDecodeError:
+        return True
+    return False
 
 
 def _batches_in(batches: bytes) -> Iterator[tuple[int, _Header, memoryview]]:
@@ -97,6 +108,7 @@ def _next_records(header: _Header, batch: memoryview, offset: int) -> bytes:
             continue
         if length > _LARGEST_RECORD:
             record = _stand_in(record, place, length)
+        _mend_header_names(record, place)
         kept += _with_length(record)
         count += 1
         if len(kept) + count * _BYTES_TO_HOLD_ONE > _BUDGET:
@@ -110,6 +122,20 @@ def _next_records(header: _Header, batch: memoryview, offset: int) -> bytes:
     )
     checked = _HEADER.pack(*header)[_CHECKSUM_END:] + kept
     return _HEADER.pack(*header._replace(checksum=calc_crc32c(checked)))[:_CHECKSUM_END] + checked
+
+
+def _mend_header_names(record: bytearray, key_place: int) -> None:
+    """Put `?` for each byte that is not UTF-8."""
+
+    def field(place: int) -> slice:
+        length, start = decode_varint(record, place)
+        return slice(start, start + max(length, 0))
+
+    count, place = decode_varint(record, field(field(key_place).stop).stop)
+    for _ in range(count):
+        name = field(place)
+        record[name] = record[name].decode(errors="surrogateescape").encode(errors="replace")
+        place = field(name.stop).stop
 
 
 def _stand_in(start: bytearray, key_place: int, length: int) -> bytearray:
@@ -162,7 +188,9 @@ class _Stream:
 
 def _inflated(header: _Header, batch: memoryview) -> Iterator[bytes]:
     packed = batch[_HEADER.size :]
-    if codec := _STREAMED_CODECS.get(_codec_of(header)):
+    if not _codec_of(header):
+        yield bytes(packed)
+    elif codec := _STREAMED_CODECS.get(_codec_of(header)):
         with pa.CompressedInputStream(pa.BufferReader(packed), codec) as stream:
             while piece := stream.read(_PIECE):
                 yield piece
