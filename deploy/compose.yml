@@ -41,6 +41,8 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+      # With one copy of a record, only the disk can keep it through a power cut.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: "1"
       KAFKA_LOG_DIRS: /var/lib/kafka/data
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]

@@ -3,7 +3,7 @@ kind: StatefulSet
 metadata:
   name: ripplekg-trainer
 spec:
-  replicas: 1  # never more
+  replicas: 1  # a second one would stand by
   serviceName: ripplekg
   selector:
     matchLabels: {app.kubernetes.io/name: ripplekg, app.kubernetes.io/component: trainer}
@@ -20,6 +20,22 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: wait-for-home
+          image: ripplekg-trainer
+          command:
+            - sh
+            - -c
+            - until [ -w /data/home ]; do echo "user 10001 cannot write to the home, see own-home.yml"; sleep 5; done
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: home, mountPath: /data/home}
       containers:
         - name: trainer
           image: ripplekg-trainer

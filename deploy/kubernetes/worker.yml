@@ -20,6 +20,22 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: wait-for-home
+          image: ripplekg
+          command:
+            - sh
+            - -c
+            - until [ -w /data/home ]; do echo "user 10001 cannot write to the home, see own-home.yml"; sleep 5; done
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: home, mountPath: /data/home}
       containers:
         - name: worker
           image: ripplekg

@@ -9,6 +9,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
+      # Service discovery drops the targets of containers that are down, and `up` goes with them.
+      - alert: RippleKGAllDown
+        expr: >-
+          count by (job) (count_over_time(up{job=~"ripplekg.*"}[7d])) unless count by (job) (up)
+          or absent(count_over_time(up{job=~"ripplekg.*"}[7d]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No process of RippleKG can be found."
       - alert: RippleKGNoWorker
         expr: count by (job) (ripplekg_coverage_target) unless count by (job) (ripplekg_healthy)
         for: 5m
@@ -17,10 +26,10 @@ groups:
           summary: "No worker is running, so events wait in Kafka."
       - alert: RippleKGNoTrainer
         expr: count by (job) (ripplekg_healthy) unless count by (job) (ripplekg_coverage_target)
-        for: 15m
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "No trainer is running, so nothing checks the promise."
+          summary: "No trainer is running, so update sets are not certified."
       - alert: RippleKGWorkerStalled
         expr: ripplekg_healthy == 0
         for: 2m

@@ -16,6 +16,30 @@ tests:
             exp_annotations: {summary: "a does not answer."}
   - interval: 1m
     input_series:
+      - series: 'up{job="ripplekg", instance="a"}'
+        values: 1x5 stale
+      - series: 'up{job="ripplekg-well", instance="a"}'
+        values: 1x5 stale
+      - series: 'up{job="ripplekg-well", instance="b"}'
+        values: 1x90
+    alert_rule_test:
+      - alertname: RippleKGAllDown
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {job: ripplekg, severity: critical}
+            exp_annotations: {summary: "No process of RippleKG can be found."}
+  - interval: 1m  # no container has ever come up
+    input_series:
+      - series: 'up{job="other", instance="a"}'
+        values: 1x90
+    alert_rule_test:
+      - alertname: RippleKGAllDown
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No process of RippleKG can be found."}
+  - interval: 1m
+    input_series:
       - series: 'ripplekg_coverage_target{job="ripplekg", instance="a"}'
         values: 0.9x90
       - series: 'ripplekg_healthy{job="ripplekg", instance="a"}'
@@ -45,7 +69,7 @@ tests:
         eval_time: 80m
         exp_alerts:
           - exp_labels: {job: ripplekg, severity: warning}
-            exp_annotations: {summary: "No trainer is running, so nothing checks the promise."}
+            exp_annotations: {summary: "No trainer is running, so update sets are not certified."}
   - interval: 1m
     input_series:
       - series: 'ripplekg_healthy{job="ripplekg", instance="a"}'

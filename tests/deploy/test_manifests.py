@@ -1,6 +1,7 @@
 """What the deployment files say of RippleKG is true. scripts/check-deploy.sh checks their form."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,26 @@ def test_commands_ports_and_probes_are_those_of_the_program(role):
     assert container["args"] == COMPOSE[role]["command"] == [main.commands[role].name]
     assert container["ports"][0]["containerPort"] == Settings().http_port
     assert f":{Settings().http_port}/readyz" in COMPOSE[role]["healthcheck"]["test"][-1]
+
+
+@pytest.mark.parametrize("role", ["worker", "trainer"])
+def test_the_home_is_given_to_the_pods_user_and_they_wait_for_that(role, tmp_path):
+    job, pod = (
+        yaml.safe_load((DEPLOY / "kubernetes" / f"{name}.yml").read_text())["spec"]["template"]
+        for name in ("own-home", role)
+    )
+    [owner], [waiter] = job["spec"]["containers"], pod["spec"]["initContainers"]
+    user = pod["spec"]["securityContext"]
+    assert owner["command"] == ["chown", f"{user['runAsUser']}:{user['runAsGroup']}", "/data/home"]
+    assert owner["volumeMounts"] == waiter["volumeMounts"]
+    assert job["spec"]["volumes"][0] in pod["spec"]["volumes"]
+
+    home = tmp_path / "home"
+    command = [word.replace("/data/home", str(home)) for word in waiter["command"]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as waiting:
+        said = waiting.stdout.readline()
+        home.mkdir()
+    assert "cannot write" in said and waiting.returncode == 0
 
 
 def test_compose_publishes_on_loopback_and_mounts_files_that_exist():

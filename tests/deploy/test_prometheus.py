@@ -133,7 +133,7 @@ def test_the_manual_explains_every_metric_and_alert(scraped):
 def test_promtool_passes_a_case_for_every_alert():
     cases = RULES.with_name("alerts_test.yml")
     tested = re.findall(r"alertname: (\w+)", cases.read_text())
-    assert tested == [alert["alert"] for alert in ALERTS]
+    assert list(dict.fromkeys(tested)) == [alert["alert"] for alert in ALERTS]
     for arguments in (
         ("test", "rules", cases),
         ("check", "config", RULES.with_name("prometheus.yml")),
