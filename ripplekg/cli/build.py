@@ -54,7 +54,8 @@ def stream(
 ) -> None:
     """Shuffle the triples in FILES, and give them made-up dates, as events.jsonl."""
     from ripplekg.sources.builders import stream_of
-    from ripplekg.sources.facts import TRIPLE, read_triples
+    from ripplekg.sources.facts import read_triples
+    from ripplekg.sources.layouts import TRIPLE
 
     options = read_options_of(settings, columns, None, encoding, TRIPLE)
     if start + (days - 1) * DAY > options.latest():

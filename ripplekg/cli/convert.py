@@ -14,7 +14,7 @@ from ripplekg.sources.options import ReadOptions
 @with_settings(*READING_SETTINGS)
 @with_source
 def convert(source: str, read_options: ReadOptions, settings: Settings) -> None:
-    """Write a file, a folder or a glob as event JSON Lines, sorted by time."""
+    """Write files, folders or globs as event JSON Lines, sorted by time."""
     from ripplekg.sources.read import iter_json_lines
 
     sys.stdout.buffer.writelines(iter_json_lines(source, read_options))

@@ -11,6 +11,7 @@ import click
 from ripplekg.cli.options import Command, Time
 from ripplekg.errors import RippleError
 from ripplekg.settings import Settings, load_settings
+from ripplekg.sources.files import Paths
 from ripplekg.sources.options import DATE_FORMATS, FIELDS, ReadOptions
 
 READING_SETTINGS = ("home", "rules", "max_future")
@@ -18,6 +19,7 @@ READING_SETTINGS = ("home", "rules", "max_future")
 _DATE_FORMATS = f"{', '.join(DATE_FORMATS)}, or a pattern such as %d.%m.%Y"
 _PARAMETERS = (
     click.option("--start", type=Time(), metavar="DATE", help="The date of step 0."),
+    click.option("--at", type=Time(), help="The time of files that have none, such as a dump."),
     click.option(
         "--columns",
         multiple=True,
@@ -49,26 +51,24 @@ def with_source(command: Command, required: bool = True) -> Command:
     def run(
         sources: tuple[str, ...],
         start: int | None,
+        at: int | None,
         columns: tuple[str, ...],
         date_format: str | None,
         encoding: str,
         mirror: str | None,
         **arguments: Any,
     ) -> None:
-        if len(sources) > 1:
-            raise RippleError(
-                f"there is one SOURCE, and {sources[1]!r} would be another: name a folder, or put a"
-                " glob or a name with spaces in quotes"
-            )
         settings = arguments.get("settings") or load_settings({})
         options = read_options_of(settings, columns, date_format, encoding, FIELDS)
-        options = replace(options, start=start, mirror=mirror, relations=_known_relations(settings))
-        command(source=sources[0] if sources else "", read_options=options, **arguments)
+        relations = _known_relations(settings)
+        options = replace(options, start=start, at=at, mirror=mirror, relations=relations)
+        source = Paths(sources) if len(sources) > 1 else "".join(sources)
+        command(source=source, read_options=options, **arguments)
 
     decorated: Command = run
     for parameter in reversed(_PARAMETERS):
         decorated = parameter(decorated)
-    metavar = "SOURCE" if required else "[SOURCE]"
+    metavar = "SOURCE..." if required else "[SOURCE]..."
     return click.argument("sources", metavar=metavar, nargs=-1, required=required)(decorated)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -27,6 +27,7 @@ BATCH_BYTES = 4_000_000
 BATCH_ROWS = 20_000
 
 _NAMES = ("subject", "relation", "object")
+_OPTIONAL = ("text", "transaction")
 
 
 @dataclass
@@ -37,12 +38,15 @@ class Rows:
     fields: Columns
     meta: pa.Array | None
     may_nest: bool = False  # whether `meta` may hold more than text
+    transaction_in_meta: bool = False  # then an id hashes it once, with `meta`
+    is_dump: bool = False  # they come before other events of their time
 
     def where(self, kept: Mask) -> "Rows":
         if kept.all():
             return self
         fields = {name: column.filter(kept) for name, column in self.fields.items()}
-        return Rows(self.lines[kept], fields, self.meta and self.meta.filter(kept), self.may_nest)
+        meta = self.meta and self.meta.filter(kept)
+        return replace(self, lines=self.lines[kept], fields=fields, meta=meta)
 
 
 # A part of a file, and the work that remains to be done on it, which any thread may do.
@@ -56,6 +60,7 @@ class Batch:
     keys: pa.Table  # line, time, id (escaped, or null), and a digest of the content
     contents: pa.Array
     relations: Counter[str]  # as they were written
+    is_dump: bool
 
 
 def rows_in_batch(rows: int, size: int) -> int:
@@ -67,10 +72,11 @@ def job_of(lines: Sequence[int], events: list[Event]) -> Job:
     fields = {
         name: pa.array(map(attrgetter(name), events), pa.string(), size=len(events))
         for name in FIELDS
-        if name != "text"
+        if name not in _OPTIONAL
     }
     fields["id"] = pc.if_else(pc.equal(fields["id"], ""), NULL, fields["id"])
-    fields["text"] = pa.array([event.text or None for event in events], pa.string())
+    for name in _OPTIONAL:
+        fields[name] = pa.array([one or None for one in map(attrgetter(name), events)], pa.string())
     metas = [event.meta if type(event.meta) is dict else None for event in events]
     meta = None
     if metas.count(None) < len(metas):
@@ -95,7 +101,9 @@ def batch_of(
     members = by_column.json_members((name, fields[name]) for name in order if name in fields)
     if rows.meta:
         members += by_column.unless_null(rows.meta, [',"meta":', rows.meta])
-    contents = joined(['"', *members, "}\n"])
+    last = by_column.json_members([("transaction", fields.get("transaction", nothing))])
+    contents = joined(['"', *members, *last, "}\n"])
+    hashed = joined(['"', *members, "}\n"]) if last and rows.transaction_in_meta else contents
 
     is_valid = _plainly_valid(fields, rows.meta if rows.may_nest else None, contents)
     is_valid &= mask_of(pc.less_equal(times, latest))
@@ -108,7 +116,7 @@ def batch_of(
             shown = " | ".join(fields[name][row].as_py() for name in (*_NAMES, "time"))
             skips.add_invalid(file, rows.lines[row], error, shown)
 
-    digests = b"".join(map(xxh3_128_digest, contents.view(pa.binary()).to_pylist()))
+    digests = b"".join(map(xxh3_128_digest, hashed.view(pa.binary()).to_pylist()))
     keys = {"line": rows.lines, "time": times, "id": ids, "digest": _in_hex(digests)}
     # Those of one time will be read back together.
     kept = np.flatnonzero(is_valid)
@@ -116,7 +124,7 @@ def batch_of(
     counted = pc.value_counts(rows.fields["relation"].filter(is_valid)).flatten()
     relations = Counter(dict(zip(*(column.to_pylist() for column in counted), strict=True)))
     table = pa.table(keys | {"place": np.arange(len(contents))}).take(kept)
-    return Batch(table, contents.take(kept), relations)
+    return Batch(table, contents.take(kept), relations, rows.is_dump)
 
 
 def _plainly_valid(fields: Columns, meta: pa.Array | None, contents: pa.Array) -> Mask:

@@ -28,6 +28,9 @@ class Benchmark:
         if sum(file.base == "train.txt" for file in files) > 1:
             raise RippleError("the source holds more than one train.txt; name one benchmark folder")
         self.parts = [named[n] for n in ("train.txt", "valid.txt", "test.txt") if n in named]
+        for file in files:
+            if file.path.parent != self.parts[0].path.parent and file.is_named:
+                raise RippleError(f"a benchmark is a SOURCE by itself: leave out {file.name}")
         self._entities = _names(named.get("entity2id.txt"))
         self._relations = _names(named.get("relation2id.txt"))
         stamps = [{row[3] for _, row in _rows(part) if len(row) > 3} for part in self.parts]

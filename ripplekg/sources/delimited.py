@@ -6,8 +6,10 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from ripplekg.sources.dates import NUMBER
 from ripplekg.sources.files import File, UnknownFormat
-from ripplekg.sources.layouts import layout_of_data, layout_of_header
+from ripplekg.sources.layouts import TRIPLES, layout_of_data, layout_of_events
+from ripplekg.sources.options import FIELDS
 from ripplekg.sources.rows import cells_of, plain, read_chunks
 from ripplekg.sources.skips import Skips
 from ripplekg.sources.tables import Table
@@ -16,6 +18,7 @@ MAX_TITLE_LINES = 50
 MAX_HEADER_LENGTH = 10_000
 
 _DELIMITERS = "\t;|,"
+_MAX_LINES_TO_RECURRENCE = 100_000
 
 
 def delimited_table(file: File, columns: Mapping[str, str], skips: Skips) -> Table:
@@ -23,10 +26,12 @@ def delimited_table(file: File, columns: Mapping[str, str], skips: Skips) -> Tab
     above: list[tuple[int, list[str]]] = []
     for number, line in enumerate(islice(file.lines(), MAX_TITLE_LINES), 1):
         delimiter, cells = sniff(plain(line[:MAX_HEADER_LENGTH]))
-        layout = layout_of_header(file.name, cells, columns)
+        layout = layout_of_events(file.name, cells, columns)
         start = number if layout else number - 1
         may_have_header = bool(columns) or any(sum(map(bool, row)) >= 4 for _, row in above)
         layout = layout or layout_of_data(cells, may_have_header=may_have_header)
+        if not layout and not above and not columns and _is_triple(file, number, delimiter, cells):
+            layout = TRIPLES
         if layout:
             break
         if any(cells):
@@ -38,13 +43,22 @@ def delimited_table(file: File, columns: Mapping[str, str], skips: Skips) -> Tab
     return Table(file.name, layout, partial(read_chunks, file, start, delimiter, layout))
 
 
+def _is_triple(file: File, number: int, delimiter: str, cells: list[str]) -> bool:
+    """Whether a row is a fact, and no header that is not understood: its relation comes again."""
+    if len(cells) != 3 or not all(cells) or all(map(NUMBER.fullmatch, cells)):
+        return False
+    below = islice(file.lines(), number, _MAX_LINES_TO_RECURRENCE)
+    rows = (cells_of(line, delimiter) for line in map(plain, below) if cells[1] in line)
+    return any(len(row) == 3 and row[1] == cells[1] and row != cells for row in rows)
+
+
 def no_header(file: str, cells: list[str], columns: Mapping[str, str]) -> UnknownFormat:
     if not cells:
         return UnknownFormat(f"{file} is empty")
     if Path(file).name in ("train.txt", "valid.txt", "test.txt"):
         return UnknownFormat(f"{file} is a part of a benchmark: name its folder")
     wanted = ", ".join(columns.get(name, name) for name in ("subject", "relation", "object"))
-    extra = "".join(f", {columns[name]}" for name in ("id", "op", "text") if name in columns)
+    extra = "".join(f", {columns[name]}" for name in FIELDS[4:] if name in columns)
     return UnknownFormat(
         f"{file} has no header with the columns {wanted}, {columns.get('time', 'time')}{extra}; "
         f"it has {', '.join(cells)[:200]!r}. Name yours, as in --columns subject=Who,time=When"

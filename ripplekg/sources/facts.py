@@ -16,7 +16,7 @@ from ripplekg.sources.columns import cleaned
 from ripplekg.sources.dates import TimeColumn
 from ripplekg.sources.delimited import MAX_HEADER_LENGTH, MAX_TITLE_LINES, sniff
 from ripplekg.sources.files import File, find_files
-from ripplekg.sources.layouts import Layout, layout_of_header
+from ripplekg.sources.layouts import TRIPLE, Layout, layout_of_facts
 from ripplekg.sources.options import ReadOptions
 from ripplekg.sources.rows import plain, read_chunks
 from ripplekg.sources.skips import Skips
@@ -26,7 +26,6 @@ from ripplekg.times import parse_time
 
 Triple = tuple[str, str, str]
 
-TRIPLE = ("subject", "relation", "object")
 DATED = (*TRIPLE, "start", "end")
 # Wikidata12k and YAGO11k write # for the digits that are not known.
 _NO_DATE = re.compile(r"|-|\?|n/?a|null|none|present|[-\d]{0,3}#[-#\d]*", re.IGNORECASE)
@@ -118,7 +117,7 @@ def _find_table(
     lines = [plain(line[:MAX_HEADER_LENGTH]) for line in islice(file.lines(), MAX_TITLE_LINES)]
     for number, line in enumerate(lines, 1):
         delimiter, cells = sniff(line)
-        if layout := layout_of_header(file.name, cells, options.columns, fields):
+        if layout := layout_of_facts(file.name, cells, options.columns, fields):
             return number, delimiter, layout
     first = next((line.rstrip() for line in lines if line.strip()), "")
     widths = range(len(fields) - ("end" in fields), len(fields) + 1)

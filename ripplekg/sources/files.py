@@ -6,12 +6,12 @@ import gzip
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Self, cast
 
 from ripplekg.errors import RippleError
 
@@ -24,11 +24,23 @@ class UnknownFormat(RippleError):
     """A file is of no kind that holds events. Among others that do, it is passed over."""
 
 
+class Paths(str):
+    """Several paths as one SOURCE. As text it is a name for them, to be shown."""
+
+    paths: tuple[str, ...]
+
+    def __new__(cls, paths: Sequence[str]) -> Self:
+        shown = super().__new__(cls, " + ".join([*paths[:1], *(Path(p).name for p in paths[1:])]))
+        shown.paths = tuple(paths)
+        return shown
+
+
 @dataclass(frozen=True)
 class File:
     path: Path
     encoding: str
     members: tuple[str, ...] = ()  # its way into a zip archive, and into those inside it
+    is_named: bool = False  # by its own path, not as one of a folder, a glob or an archive
 
     @property
     def name(self) -> str:
@@ -77,13 +89,16 @@ class File:
 
 def find_files(source: str, encoding: str) -> list[File]:
     """The files of a path, a folder or a glob, by name, with zip archives opened."""
+    if isinstance(source, Paths):
+        found = (file for path in source.paths for file in find_files(path, encoding))
+        return list({(file.path.resolve(), file.members): file for file in found}.values())
     path = Path(source).expanduser()
     if path.is_dir():
         paths = [child for child in path.iterdir() if not child.name.startswith(".")]
         if not paths:
             raise RippleError(f"the folder {source} is empty")
     elif path.is_file():
-        paths = [path]
+        return _inside(File(path, encoding, is_named=True))
     elif "://" in source:
         raise RippleError(f"{source} is an address; download it first")
     elif path.exists():
@@ -102,7 +117,8 @@ def _inside(file: File) -> list[File]:
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
         names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
     shown = sorted(name for name in names if not Path(name).name.startswith("."))
-    return [one for name in shown for one in _inside(replace(file, members=(*file.members, name)))]
+    inner = (File(file.path, file.encoding, (*file.members, name)) for name in shown)
+    return [one for member in inner for one in _inside(member)]
 
 
 @contextmanager

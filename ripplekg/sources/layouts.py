@@ -10,7 +10,7 @@ from ripplekg.sources.dates import NUMBER, looks_like_time
 from ripplekg.sources.formats import GDELT, ICEWS, POLECAT, Format
 from ripplekg.sources.options import FIELDS
 
-REQUIRED = FIELDS[:4]
+TRIPLE, REQUIRED = FIELDS[:3], FIELDS[:4]
 
 _OTHER_NAMES = {
     "subject": ("head", "source", "src"),
@@ -18,6 +18,7 @@ _OTHER_NAMES = {
     "object": ("tail", "target", "destination", "dst"),
     "time": ("date", "timestamp", "timestamps", "ts", "datetime", "event_date"),
     "op": ("operation",),
+    "transaction": ("txid", "commit"),
     "start": ("start_date", "start_time", "start_year", "from", "since", "valid_from", "begin"),
     "end": ("end_date", "end_time", "end_year", "to", "until", "valid_to"),
 }
@@ -43,46 +44,81 @@ class Layout:
         return self.format.blanks if self.format else ("",)
 
     @property
+    def is_dump(self) -> bool:
+        """Whether the rows are a graph's facts, rather than its changes."""
+        return not self.fields.keys() & {"time", "op"}
+
+    @property
     def rows_are_unique(self) -> bool:
         """Whether rows have the publisher's id, so that a repeated one is no new event."""
         return bool(self.format and self.meta.keys() & {"event_id", "globaleventid"})
 
 
 _QUADRUPLES = Layout({name: place for place, name in enumerate(REQUIRED)}, range(4, 5))
+TRIPLES = Layout({name: place for place, name in enumerate(TRIPLE)}, range(3, 4))
 
 
 def _key_of(header: str) -> str:
     return re.sub(r"[\W_]+", "_", header.casefold()).strip("_")
 
 
-def layout_of_header(
-    file: str, header: list[str], columns: Mapping[str, str], required: tuple[str, ...] = REQUIRED
-) -> Layout | None:
-    """The layout that a row names, if it is a header. Tables of facts have other `required`."""
+def layout_of_events(file: str, header: list[str], columns: Mapping[str, str]) -> Layout | None:
+    """The layout that a row names, if it is the header of events or of a dump."""
     keys = [_key_of(cell) for cell in header]
     chosen = {name: _key_of(text) for name, text in columns.items()}
     if not set(chosen.values()) <= set(keys):
-        return None
-    for known in (ICEWS, GDELT, POLECAT) if required == REQUIRED else ():
+        # The columns that are named for a table of changes need not be in the dump beside it.
+        own = {name: key for name, key in chosen.items() if key in keys}
+        layout = (
+            layout_of_events(file, header, own)
+            if set(TRIPLE) & chosen.keys() <= own.keys()
+            else None
+        )
+        return layout if layout and layout.is_dump else None
+    for known in (ICEWS, GDELT, POLECAT):
         headers = zip(REQUIRED, map(str.split, known.headers), strict=True)
         found = {name: key for name, names in headers for key in reversed(names) if key in keys}
         if len(found) == len(REQUIRED) and chosen.get("relation") in (None, found["relation"]):
-            return _layout(file, keys, found | chosen, known, required)
+            return _layout(file, keys, found | chosen, known, REQUIRED)
+    if not (found := _found(file, keys, chosen, FIELDS, TRIPLE)):
+        return None
+    if not found.keys() & {"time", "op"}:
+        found.pop("transaction", None)
+    return _layout(file, keys, found, None, REQUIRED if "time" in found else TRIPLE)
+
+
+def layout_of_facts(
+    file: str, header: list[str], columns: Mapping[str, str], fields: tuple[str, ...]
+) -> Layout | None:
+    """The layout that a row names, if it is a header with all of `fields`."""
+    keys = [_key_of(cell) for cell in header]
+    chosen = {name: _key_of(text) for name, text in columns.items()}
+    found = set(chosen.values()) <= set(keys) and _found(file, keys, chosen, fields, fields)
+    return _layout(file, keys, found, None, fields) if found else None
+
+
+def _found(
+    file: str,
+    keys: list[str],
+    chosen: dict[str, str],
+    fields: tuple[str, ...],
+    required: tuple[str, ...],
+) -> dict[str, str]:
+    """The header of each field that is there, or nothing if a required one is not."""
     free = [key for key in dict.fromkeys(keys) if key not in chosen.values()]
     matches = {
-        name: [name] if name in free else [key for key in free if key in _OTHER_NAMES.get(name, ())]
-        for name in (FIELDS if required == REQUIRED else required)
+        name: [name] if name in free else [key for key in _OTHER_NAMES.get(name, ()) if key in free]
+        for name in fields
     } | {name: [key] for name, key in chosen.items()}
     if not all(matches[name] for name in required):
-        return None
+        return {}
     for name, rivals in matches.items():
-        if len(rivals) > 1:
+        if len(rivals) > 1 and name != "transaction":  # there the first name is the plainer
             raise RippleError(
                 f"in {file} the {name} may be {' or '.join(rivals)}: "
                 f"choose, as in --columns {name}={rivals[0]}"
             )
-    found = {name: keys[0] for name, keys in matches.items() if keys}
-    return _layout(file, keys, found, None, required)
+    return {name: keys[0] for name, keys in matches.items() if keys}
 
 
 def _layout(
@@ -98,7 +134,7 @@ def _layout(
     fields = {name: keys.index(key) for name, key in found.items()}
     meta: dict[str, int] = {}
     for place, key in enumerate(keys):
-        if place not in fields.values():
+        if place not in fields.values() or place == fields.get("transaction"):
             meta[key if key and key not in meta else f"column_{place + 1}"] = place
     # People leave off empty cells at the end of a row; publishers do not.
     named = [place for place, key in enumerate(keys) if key]

@@ -34,7 +34,17 @@ def load(
         path = str(fetch_benchmark(name, options.mirror))
         if options.start is None:
             options = replace(options, start=parse_time(BENCHMARKS[name].start))
-    files = find_files(path, options.encoding)
+    return load_files(source, find_files(path, options.encoding), options, spool, feedback)
+
+
+def load_files(
+    source: str,
+    files: list[File],
+    options: ReadOptions,
+    spool: Spool,
+    feedback: list[Feedback] | None,
+) -> tuple[int, int] | None:
+    """Like `load`, for files that have been found. `source` names them in messages."""
     benchmark = Benchmark(files, options) if is_benchmark(files) else None
     spellings = known = Spellings(options.relations)
     with progress_bar("Reading") as advance:
@@ -91,8 +101,10 @@ class _Reading:
                 if benchmark:
                     jobs, unique = self._jobs(file, benchmark.entries(file, self.skips)), False
                 else:
-                    jobs, unique = self._open(file, alone=len(files) == 1)
+                    jobs, unique = self._open(file, alone=len(files) == 1 or file.is_named)
             except UnknownFormat as error:
+                if file.is_named:
+                    raise
                 self.passed_over.append(str(error))
             else:
                 self._run(file, jobs, unique)

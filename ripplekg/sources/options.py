@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ripplekg.times import now, parse_duration
+from ripplekg.sources.files import UnknownFormat
+from ripplekg.times import format_time, now, parse_duration
 
-FIELDS = ("subject", "relation", "object", "time", "id", "op", "text")
+FIELDS = ("subject", "relation", "object", "time", "id", "op", "text", "transaction")
 DATE_FORMATS = ("dmy", "mdy", "years", "unix", "unix-ms", "excel")
 
 
@@ -18,10 +19,19 @@ class ReadOptions:
     max_future: str = "1y"
     mirror: str | None = None  # where to download benchmarks from
     relations: Sequence[str] = ()  # as a model or a rule pack spells them
+    at: int | None = None  # the time of files that have none
 
     def latest(self) -> int:
         """The last event time that is accepted."""
         return now() + parse_duration(self.max_future)
+
+    def time_of(self, file: str, advice: str = "") -> str:
+        """The time of a file that has none of its own."""
+        if self.at is None:
+            raise UnknownFormat(
+                f"{file} has no times: say when its facts held, as in --at 2024-05-01{advice}"
+            )
+        return format_time(self.at)
 
 
 DEFAULT_OPTIONS = ReadOptions()

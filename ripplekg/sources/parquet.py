@@ -12,14 +12,14 @@ from ripplekg.errors import RippleError
 from ripplekg.sources.batches import rows_in_batch
 from ripplekg.sources.delimited import no_header
 from ripplekg.sources.files import File
-from ripplekg.sources.layouts import layout_of_header
+from ripplekg.sources.layouts import layout_of_events
 from ripplekg.sources.tables import Chunk, Table
 
 
 def parquet_table(file: File, columns: Mapping[str, str]) -> Table:
     with _opened(file) as parquet:
         header = parquet.schema_arrow.names
-    layout = layout_of_header(file.name, header, columns)
+    layout = layout_of_events(file.name, header, columns)
     if layout is None:
         raise no_header(file.name, header, columns)
     return Table(file.name, layout, lambda _: _chunks(file))

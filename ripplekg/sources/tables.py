@@ -36,11 +36,16 @@ class Table:
 
 
 def table_jobs(table: Table, options: ReadOptions, skips: Skips) -> Iterator[Job]:
-    times = TimeColumn(table.name, options, table.times)
+    times: TimeColumn | str = TimeColumn(table.name, options, table.times)
+    if "time" not in table.layout.fields:
+        others = ", ".join(table.layout.meta)[:200]
+        advice = f" (if one of {others} is the time, name it with --columns time=...)"
+        times = options.time_of(table.name, advice * bool(others))
     return (partial(_rows, table, times, chunk) for chunk in table.chunks(skips))
 
 
-def _rows(table: Table, times: TimeColumn, chunk: Chunk, skips: Skips) -> Rows:
+def _rows(table: Table, times: TimeColumn | str, chunk: Chunk, skips: Skips) -> Rows:
+    """`times` reads the time column, or is the time of all rows."""
     layout, (lines, columns) = table.layout, chunk
     written, meta = (
         {name: cleaned(columns[place], layout.blanks) for name, place in places.items()}
@@ -52,13 +57,18 @@ def _rows(table: Table, times: TimeColumn, chunk: Chunk, skips: Skips) -> Rows:
         written = {name: column.take(rows) for name, column in written.items()}
     if "op" in fields:
         fields["op"] = pc.utf8_lower(fields["op"])
-    fields["time"] = times.isos(fields["time"])
     is_whole = np.logical_or.reduce([_is_there(one) for one in (*written.values(), *meta.values())])
+    if isinstance(times, str):
+        fields["time"] = written["time"] = pa.repeat(times, len(lines))
+    else:
+        fields["time"] = times.isos(fields["time"])
     for name in REQUIRED:
         if (lacks := is_whole & ~_is_there(fields[name])).any():
             _skip(partial(skips.add_rows, table.name, lines), name, lacks, written)
             is_whole &= ~lacks
-    return Rows(lines, fields, json_objects(meta)).where(is_whole)
+    return Rows(
+        lines, fields, json_objects(meta), transaction_in_meta=True, is_dump=layout.is_dump
+    ).where(is_whole)
 
 
 def _is_there(column: pa.Array) -> Mask:

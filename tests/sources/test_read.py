@@ -137,7 +137,7 @@ def test_converted_events_are_read_again_as_they_are(write, tmp_path):
         ("e.zip", "no archive", [], "cannot unpack"),
         ("e.tar.gz", "", [], "unpack it"),
         ("train.txt", "1\t2\t3\t0\t-1", [], "name its folder"),
-        ("e.csv", HEADER, ["f.csv"], "put a glob"),
+        ("e.csv", HEADER, ["f.csv"], "f.csv does not exist"),
         ("e.csv", HEADER, ["--columns", "subject=x,object=X"], "more than one field"),
         ("e.csv", "op," + HEADER + "drop,A,r,B,2014-01-01", [], "use add or delete"),
         ("e.xlsx", "PK", [], "save its sheet as CSV"),
