@@ -30,7 +30,12 @@ from ripplekg.storage.tables import STORE_FORMAT, TABLES, columns_of, migrate
 # Left alone, DuckDB would fill most of the memory with its cache.
 _MEMORY_LIMIT = "128MB"
 
-_SCANNING_LIMIT, _CHECKPOINT = "32MB", "16MB"
+_CHECKPOINT = "16MB"
+_SCANNING_BYTES, _ROWS_IN_MEMORY = 32_000_000, 8 * 2048  # a few copies of what DuckDB reads at once
+_WIDEST_ROWS = (
+    "SELECT max(strlen(subject) + strlen(relation) + strlen(object)) FROM assertions",
+    "SELECT max(strlen(id) + coalesce(strlen(transaction), 0)) FROM events",
+)
 FIRST_SET = "first update set"
 _INSERT_BYTES = 4_000_000
 _ROW_GROUP = 16_384  # each checkpoint writes the last group of rows again
@@ -275,7 +280,8 @@ class Store:
     @contextmanager
     def scanning(self) -> Iterator[None]:
         """For reading all once. The memory of a cache would never be given back to the system."""
-        self.query(f"SET memory_limit = '{_SCANNING_LIMIT}'")
+        widest = max(self.query(sql)[0][0] or 0 for sql in _WIDEST_ROWS)
+        self.query(f"SET memory_limit = '{_SCANNING_BYTES + _ROWS_IN_MEMORY * widest}B'")
         yield
         self.query(f"SET memory_limit = '{_MEMORY_LIMIT}'")
         pa.default_memory_pool().release_unused()

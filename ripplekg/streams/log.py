@@ -1,7 +1,7 @@
 """The log: one partition of micro-batches, whose offsets give the one order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from ripplekg.messages import (
     LOG_FORMAT,
     Activation,
     Entry,
-    Event,
     Heartbeat,
     LogRecord,
     Origin,
@@ -62,17 +61,17 @@ class Log:
         entries: Sequence[Entry],
         backfill: bool = False,
         automatic: bool = False,
-        origins: Mapping[int, Origin] | None = None,
+        origin_at: Callable[[int], Origin] | None = None,
     ) -> list[Written]:
-        """`origins` has that of each entry, by its place among them."""
+        """`origin_at` gives the origin of an entry, by its place among them."""
         record = LogRecord()
 
         def encode(places: Sequence[int]) -> bytes:
             nonlocal record
             part = entries[places[0] : places[-1] + 1]
             record = LogRecord.of(part, backfill=backfill, automatic=automatic, received=now())
-            if origins:
-                _note_origins(record, part, [origins.get(place) for place in places])
+            if origin_at:
+                _note_origins(record, places[0], origin_at)
             return encoder.encode(record)
 
         values = encoded_in_parts(range(len(entries)), encode)
@@ -166,18 +165,28 @@ class Log:
         )
 
 
-def _note_origins(
-    record: LogRecord, entries: Sequence[Entry], origins: Sequence[Origin | None]
-) -> None:
-    runs, count = record.event_origins, 0
-    for entry, origin in zip(entries, origins, strict=True):
-        count += type(entry) is Event
-        if origin and type(entry) is not Event:
-            record.origins.append(origin)
-        elif origin and runs and runs[-1][1][:3] == origin[:3]:  # of the same input record
-            runs[-1] = count, origin
-        elif origin:
-            runs.append((count, origin))
+def _note_origins(record: LogRecord, first: int, origin_at: Callable[[int], Origin]) -> None:
+    """`first` is the place, for `origin_at`, of the record's first entry."""
+    feedback = [first + number + before for number, (before, _) in enumerate(record.feedback)]
+    record.origins = list(map(origin_at, feedback))
+    events: Sequence[int] = range(first, first + len(record.events) + len(feedback))
+    if feedback:
+        events = sorted(set(events).difference(feedback))
+
+    def note_runs(start: int, own: Origin, end: int, other: Origin) -> None:
+        """Find by halving where input records end, since most hold hundreds of events."""
+        if own[:3] == other[:3]:
+            return
+        if end == start + 1:
+            record.event_origins.append((end, own))
+        else:
+            middle = (start + end) // 2
+            note_runs(start, own, middle, between := origin_at(events[middle]))
+            note_runs(middle, between, end, other)
+
+    if events:
+        note_runs(0, origin_at(events[0]), len(events) - 1, last := origin_at(events[-1]))
+        record.event_origins.append((len(events), last))
 
 
 @asynccontextmanager

@@ -100,8 +100,8 @@ class Worker:
         await self._scoring.add(score)
 
     async def _append(self, part: list[Accepted]) -> list[Written]:
-        entries, origins = [one.entry for one in part], dict(enumerate(one.origin for one in part))
-        return await self.follower.log.write(entries, part[0].backfill, origins=origins)
+        entries, log = [one.entry for one in part], self.follower.log
+        return await log.write(entries, part[0].backfill, origin_at=lambda at: part[at].origin)
 
     async def _answer(self, part: list[Accepted], batch: Batch) -> Answers:
         """Also adds the rejections that only the replica can find."""

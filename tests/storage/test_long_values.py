@@ -56,6 +56,19 @@ def test_a_mass_of_long_feedback_and_update_sets_fits_too(tmp_path):
         assert store.published([5]) == {5: noise(250_000, 5).encode()}
 
 
+def test_so_does_a_mass_of_the_longest_names(tmp_path):
+    letters = "".join(map(chr, random.Random(0).choices(range(0x20000, 0x2A000), k=50_000)))
+    with Store(tmp_path / "s.duckdb") as store:
+        replica = Replica(store)
+        for start in range(0, 25_000, 2500):
+            names = [letters[at : at + 1000] for at in range(start, start + 2500)]
+            names = [names[at : at + 5] for at in range(0, 2500, 5)]
+            replica.apply(LogRecord.of(event(*one[:4], transaction=one[4]) for one in names))
+            replica.commit()
+    with Store(tmp_path / "s.duckdb") as store:
+        assert Replica(store).seq == 5000
+
+
 def test_long_values_are_read_whole_and_forgotten_with_their_sets(tmp_path):
     writer, texts = Writer(tmp_path / "home"), [noise(20_000, 0), "\x00long like a key 5"]
     writer.send(*ties(), backfill=True)

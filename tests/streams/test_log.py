@@ -3,14 +3,15 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import msgspec
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
 
 from ripplekg.errors import RippleError
-from ripplekg.messages import Event
+from ripplekg.messages import Event, Feedback, LogRecord, Origin
 from ripplekg.streams.follower import open_follower
-from ripplekg.streams.log import open_log
+from ripplekg.streams.log import _note_origins, open_log
 from ripplekg.streams.topics import open_topics
 from tests.streams.harness import Site, event
 
@@ -110,3 +111,13 @@ def test_input_that_expired_unread_stops_the_worker_until_it_is_told_to_skip(sit
     assert "offsets 1 to 1 of" in site.worker().error()
     site.worker("--skip-expired").says("were deleted before a worker read them")
     assert site.sets(1).keys() == {"kept"}
+
+
+def test_a_record_notes_where_its_feedback_and_each_run_of_its_events_came_from():
+    sizes, kinds = [3, 1, 1, 6, 2], "eefefeeefeeff"
+    origins = [Origin("t", 0, at, place, 5) for at, n in enumerate(sizes) for place in range(n)]
+    one = msgspec.convert(event("e"), Event)
+    record = LogRecord.of(one if kind == "e" else Feedback("e", []) for kind in kinds[1:])
+    _note_origins(record, 1, origins.__getitem__)
+    assert record.origins == [origins[at] for at in (2, 4, 8, 11, 12)]
+    assert record.event_origins == [(1, origins[1]), (2, origins[3]), (7, origins[10])]
