@@ -143,16 +143,16 @@ def test_a_file_that_is_retracted_mended_and_produced_again_comes_back(site):
 
     site.choose_model()
     run("produce", "Wrong")
-    worker = site.worker()
-    until(lambda: site.committed() == 1)
+    worker = site.worker().ready()
+    until(lambda: site.input_lag() == 0)
     assert "Retracted 2 " in run("retract", "Wrong", "--yes")
     worker.stop()
     site.commit(0)  # so Kafka delivers the file again
-    worker = site.worker()
-    until(lambda: site.committed() == 1)
+    worker = site.worker().ready()
+    until(lambda: site.input_lag() == 0)
     assert objects() == [] and site.run("retract", site.folder / "file.jsonl", "--yes").returncode
     run("produce", "B")
-    until(lambda: site.committed() == 2)
+    until(lambda: site.input_lag() == 0)
     assert objects() == ["B", "C"] and site.read("rejected") == []
     sets = list(map(json.loads, site.succeed("consume", "--count", "4").splitlines()))
     assert [len(one["updates"]) for one in sorted(sets, key=lambda one: one["seq"])] == [0, 0, 0, 1]
