@@ -18,7 +18,7 @@ from ripplekg.times import DAY, FOREVER
 # These numbers are a part of the log's format: other values would give another changes topic.
 QUORUM = 100  # events that it takes to make the clock jump
 _STEP, _EARLY_STEP = 7 * DAY, 62 * DAY  # always plausible; the second until the pace is known
-_MOVES_FOR_PACE = 10
+_MOVES_FOR_PACE, _USUAL_MOVES = 10, 5
 _ON_TIME = 2 * DAY  # between an event's date and its arrival
 
 # An event, or else the retraction of the event at the seq `retracts`. `received` may be 0.
@@ -38,8 +38,9 @@ _STATE = np.dtype(
         ("moves", "i8"),
         ("move", "i8"),  # the size of the last move
         ("stride", "i8"),  # the smaller of the last two
-        ("pace", "i8"),  # mean event time from one event to the next
+        ("pace", "i8"),  # their recent mean
         ("ahead", "i8"),  # the length of the run of events that are far ahead
+        ("ahead_dates", "i8"),  # how often its date has advanced
         ("ahead_time", "i8"),  # the date of its last
         ("behind", "i8"),
         ("behind_time", "i8"),  # the latest date in that run
@@ -112,7 +113,7 @@ def _is_plausible(state: Record, event: Record, time: int) -> bool:
         return True
     knows_pace = state["events"] >= QUORUM and state["moves"] >= _MOVES_FOR_PACE
     reach = (_STEP if knows_pace else _EARLY_STEP) + 2 * state["stride"]
-    reach += state["pace"] * (4 + 2 * state["ahead"])
+    reach += state["pace"] * (_USUAL_MOVES + 2 * state["ahead_dates"] * (state["ahead"] > 0))
     if state["received"]:
         reach += max(event["received"] - state["received"], 0)
     return bool(time - state["clock"] <= reach)
@@ -122,9 +123,9 @@ def _is_plausible(state: Record, event: Record, time: int) -> bool:
 def _move(state: Record, time: int, is_jump: bool) -> None:
     """Move ahead, and learn the pace. A jump teaches nothing unless it is repeated."""
     move = time - state["clock"]
-    usual = min(move, state["move"]) if is_jump else move
-    state["pace"] += (usual - state["pace"]) // min(state["events"] + 1, QUORUM)
     if move:
+        usual = min(move, state["move"]) if is_jump else move
+        state["pace"] += (usual - state["pace"]) // min(state["moves"] + 1, 2 * _MOVES_FOR_PACE)
         state["stride"], state["move"] = min(move, state["move"]), move
         state["clock"] = time
         state["moves"] += 1
@@ -142,6 +143,7 @@ def _agree(state: Record, event: Record) -> None:
     if state["events"] == QUORUM:
         state["start"] = state["clock"]
     state["ahead"] //= 2
+    state["ahead_dates"] //= 2
     state["behind"] //= 2
 
 
@@ -170,6 +172,7 @@ def _see_behind(state: Record, event: Record, time: int) -> None:
 def _see_ahead(state: Record, event: Record, time: int, is_early: bool) -> None:
     """In a small graph, a run need only be about as long as all that came before it."""
     target = min(time, state["ahead_time"]) if state["ahead"] else time
+    state["ahead_dates"] = state["ahead_dates"] + (time > target) if state["ahead"] else 0
     state["ahead"] += 1
     state["ahead_time"] = time
     if state["ahead"] >= (QUORUM if is_early else min(QUORUM, state["events"] - 1)):

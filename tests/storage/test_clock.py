@@ -36,8 +36,9 @@ class Stream(Replica):
         list(range(0, 9000, 30)),
         list(range(0, 19_000, 365)),
         np.cumsum(np.random.default_rng(0).integers(1, 120, 200)).tolist(),
+        [day for n in range(40) for day in [20 * n + 9 * (n % 3)] * (300 if n % 4 else 1)],
     ],
-    ids=["dense", "small", "one date", "monthly", "yearly", "irregular"],
+    ids=["dense", "small", "one date", "monthly", "yearly", "irregular", "in bulk"],
 )
 def test_it_follows_ordinary_progress_at_once(days):
     stream = Stream()
