@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ripplekg.inference.backtest import backtested
 from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.patterns import Book
 from ripplekg.inference.proposer import CANDIDATE, UNLIMITED, propose
@@ -48,6 +49,7 @@ class Engine:
     max_candidates: int = UNLIMITED
     lifetimes: Mapping[str, int] = field(default_factory=dict)
     max_bytes: int = UPDATE_BYTES  # of an event's updates, if candidates are limited at all
+    backtests: bool = False  # whether the fallback's scores rest on their relation's own record
 
     def cascade(self, batch: Batch, thresholds: Sequence[float]) -> list[Hop]:
         """Run the hops in turn. Each keeps only the candidates that reach its threshold."""
@@ -77,6 +79,8 @@ class Engine:
             chances = self.scorer.score(batch, scene, frontier, candidates)
             # Rounded here, so that thresholds judge the very number that is published.
             candidates["score"] = np.round(chances * frontier["score"][candidates["trigger"]], 6)
+        if self.backtests:
+            candidates["score"] = backtested(scene, self.book, frontier, candidates)
         return Hop(frontier, candidates, truncated)
 
     def propose(self, batch: Batch, scene: Scene, frontier: Array) -> tuple[Array, Array]:

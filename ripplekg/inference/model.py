@@ -23,6 +23,7 @@ class Design(Struct, kw_only=True):
     all_pairs: bool = False  # whether the scorer was fitted on all pairs of each subgraph
     patterns: list[Pattern] = []
     settled: list[Trigger] = []  # seen often enough to need no fallback
+    backtests: bool = False  # see `Engine`; a model that lacks it was calibrated without
     relations: list[str] = []  # of the history, so that readers can match other spellings
     train_from: int = -FOREVER  # labels of earlier events are outdated
     train_until: int
@@ -95,4 +96,5 @@ def load_engine(
 def pattern_engine(design: Design, graph: Graph) -> Engine:
     """Build the engine of a model's patterns alone, with no scorer."""
     book = Book.of(design.patterns, graph.relations, design.settled)
-    return Engine(graph, book, design.hops, None, design.max_candidates, design.lifetimes)
+    limit, lifetimes = design.max_candidates, design.lifetimes
+    return Engine(graph, book, design.hops, None, limit, lifetimes, backtests=design.backtests)

@@ -41,7 +41,9 @@ def propose(scene: Scene, book: Book, frontier: Array, limit: int) -> tuple[Arra
     done, room = 0, 1024 + _USUAL_CANDIDATES * len(frontier)
     while done < len(frontier) or not parts:
         part = np.empty(room, CANDIDATE)
-        count, done = propose_into(part, scene, book, frontier, done, limit, truncated)
+        count, done, _ = propose_into(
+            part, scene, book, frontier, done, limit, truncated, UNLIMITED
+        )
         parts.append(part[:count])
         room *= 4
     return joined(parts), truncated
@@ -49,16 +51,26 @@ def propose(scene: Scene, book: Book, frontier: Array, limit: int) -> tuple[Arra
 
 @kernel
 def propose_into(
-    out: Array, scene: Scene, book: Book, frontier: Array, start: int, limit: int, truncated: Array
-) -> tuple[int, int]:
-    """Propose for as many whole events as fit. Returns the count and the next frontier place."""
+    out: Array,
+    scene: Scene,
+    book: Book,
+    frontier: Array,
+    start: int,
+    limit: int,
+    truncated: Array,
+    most_visits: int,
+) -> tuple[int, int, int]:
+    """Propose for as many whole events as fit, or until it has looked at `most_visits` edges.
+
+    Returns the count, the next frontier place, and the number of edges that it looked at.
+    """
     walk = new_walk()
     slots = 4
     while slots < 2 * min(limit, len(out)) + 2:
         slots *= 2
     seen = np.full(slots, NONE, np.int32)
-    count = 0
-    while start < len(frontier):
+    count = visits = 0
+    while start < len(frontier) and visits < most_visits:
         end = start
         while end < len(frontier) and frontier[end]["event"] == frontier[start]["event"]:
             end += 1
@@ -66,11 +78,12 @@ def propose_into(
         filled = _propose_for_event(
             out, count, seen, scene, book, walk, frontier, start, end, limit
         )
+        visits += min(limit * VISITS_PER_CANDIDATE - walk.budget[0], most_visits)
         if filled == NONE:
             break
         truncated[frontier[start]["event"]] = walk.budget[0] <= 0
         count, start = filled, end
-    return count, start
+    return count, start, visits
 
 
 @inner

@@ -87,6 +87,7 @@ def fit_cascades(
         graph, labels, design.hops, design.lifetimes, settings.seed, inherited
     )
     design.scorer, design.patterns, design.settled = "patterns", mined.patterns, mined.settled
+    design.backtests = True
     if entry.fit:
         own, proposer = folder / entry.folder, proposer or entry.proposer
         own.mkdir(exist_ok=True)

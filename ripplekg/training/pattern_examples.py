@@ -6,7 +6,7 @@ import numpy as np
 
 from ripplekg.inference.model import Design
 from ripplekg.inference.patterns import Book
-from ripplekg.inference.proposer import CANDIDATE, propose_into
+from ripplekg.inference.proposer import CANDIDATE, UNLIMITED, propose_into
 from ripplekg.settings import Settings
 from ripplekg.storage.graph import Graph
 from ripplekg.training.examples import MOST_CANDIDATES, Examples
@@ -28,7 +28,7 @@ def pattern_examples(
     ):
         out = np.empty(MOST_CANDIDATES, CANDIDATE)
         cut = np.zeros(len(mined.lessons.hops), bool)
-        count, _ = propose_into(out, mined.lessons.scene, book, triggers, 0, limit, cut)
+        count, *_ = propose_into(out, mined.lessons.scene, book, triggers, 0, limit, cut, UNLIMITED)
         if count:
             parts.append(Examples(book, triggers, out[:count]))
     return parts

@@ -53,9 +53,12 @@ class BodyFinder:
     def __init__(self, scene: Scene, frequencies: Array) -> None:
         self._weights = np.repeat(np.sqrt(frequencies + 1.0), 2).tolist()
 
+        self.neighbours_read = 0
+
         @lru_cache(maxsize=256)
         def neighbours(event: int, entity: int) -> dict[int, list[int]]:
             edges = live_edges(scene, event, entity)
+            self.neighbours_read += 5 * len(edges)  # sorting them in is slower than reading
             steps: dict[int, list[int]] = {}
             rare_first = np.argsort(frequencies[edges[:, 0] // 2], kind="stable")
             for step, other in edges[rare_first].tolist():
@@ -154,6 +157,7 @@ class BodyFinder:
             yield from ((step ^ 1,) for step in far.get(start, ()))
             return
         seen: set[tuple[int, ...]] = set()
+        self.neighbours_read += len(self._neighbours(event, start))
         for middle, steps in self._neighbours(event, start).items():
             if middle in far and middle not in taken:
                 route = product(steps, [step ^ 1 for step in far[middle]])

@@ -17,6 +17,7 @@ from ripplekg.training.mining.trials import (
 _SEEDS = 16
 _GUESSES = 1500
 _SHORTLIST = 5
+_WORK_A_NEIGHBOUR, _WORK_A_BODY, _WORK_A_GUESS = 2, 50, 3000
 
 
 class Guesser:
@@ -27,6 +28,12 @@ class Guesser:
         frequencies += np.bincount(lessons.verdicts["relation"], minlength=len(frequencies))
         self.relations = np.flatnonzero(frequencies)  # those that occur
         self._finder = BodyFinder(lessons.scene, frequencies)
+        self._work = 0
+
+    @property
+    def work(self) -> int:
+        """What guessing has cost so far, counted in edges looked at."""
+        return self._work + _WORK_A_NEIGHBOUR * self._finder.neighbours_read
 
     def guesses(
         self, when: Trigger, triggers: Array, head: int, sizes: tuple[int, ...], unexplained: Array
@@ -52,7 +59,9 @@ class Guesser:
                 for parent in parents[: 100 // size**4]:
                     bodies |= self._finder.bodies(lesson, parent, ends, size, openings)
             counts.update(bodies)
+            self._work += _WORK_A_BODY * len(bodies)
         bodies_shared = self._finder.most_telling(counts, _GUESSES)
+        self._work += len(verdicts) + _WORK_A_GUESS * len(bodies_shared)
         if not bodies_shared:
             return []
         guesses = [

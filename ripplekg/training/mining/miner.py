@@ -26,6 +26,8 @@ Pass = tuple[float, tuple[int, ...]]
 PASSES = [(0.98, (1,)), (0.98, (2,)), (0.98, (3,)), (0.6, (1, 2, 3)), (0.2, (1, 2)), (0.02, (1, 2))]
 
 _PATTERNS_A_PASS = 8  # for one kind of trigger and one kind of update
+# In edges looked at. Counts and not the clock bound the search, so that a seed fixes its result.
+_WORK_A_PASS, _MORE_WORK_A_TRIGGER, _LEAST_KINDS_A_PASS = 120_000_000, 500, 5
 # Less needs no allowance. More is no noise: the rules are yet to be found, or there are none.
 _LEAST_NOISE, _MOST_NOISE = 0.02, 0.25
 _DOUBT = 0.1  # a precision that is less certain than this measures nothing
@@ -101,8 +103,13 @@ class Miner:
                 and len(self.search.fresh(known)) > 1
             ):
                 self._accept(known)
+        budget = _WORK_A_PASS + _MORE_WORK_A_TRIGGER * len(self._lessons.frontier)
+        limit = self.search.work + budget
         for code, head in self._open_kinds(noise):
+            own_limit = min(self.search.work + budget // _LEAST_KINDS_A_PASS, limit)
             for _ in range(_PATTERNS_A_PASS):
+                if self.search.work >= own_limit:
+                    break
                 when = trigger_of(code, self._graph)
                 trial = self.search.best(when, self.triggers[code], head, sizes, least_precision)
                 if trial is None:

@@ -20,6 +20,7 @@ _REFINED = 3
 _MOST_ATOMS = 5
 _EDITS = 40
 _BY_CHANCE = 1e-4
+_WORK_A_RELATION = 5000  # of looking for conditions
 
 
 class Search:
@@ -32,6 +33,12 @@ class Search:
         self._guesser = Guesser(graph, lessons, random)
         # The best that any pattern has done: what its precision surely exceeds, and what it was.
         self.surest = (0.0, 0.0)
+        self._trial_work = 0
+
+    @property
+    def work(self) -> int:
+        """What the search has cost so far, counted in edges looked at."""
+        return self._trial_work + self._guesser.work
 
     def best(
         self,
@@ -67,6 +74,7 @@ class Search:
 
     def trial(self, pattern: Pattern, triggers: Array, *, whole: bool = False) -> Trial:
         trial = run_trial(self._lessons, self._graph.relations, pattern, triggers, whole=whole)
+        self._trial_work += trial.work
         if hits := len(trial.verdicts) - trial.false:
             floor = float(betaincinv(hits, trial.false + 1, _BY_CHANCE))
             self.surest = max(self.surest, (floor, hits / len(trial.verdicts)))
@@ -78,6 +86,7 @@ class Search:
             pattern, fresh = trial.pattern, self.fresh(trial)
             if len(fresh) < 3 or trial.false < 3:
                 break
+            self._trial_work += _WORK_A_RELATION * len(self._guesser.relations)
             conditions = best_conditions(
                 self._lessons.scene,
                 fresh,

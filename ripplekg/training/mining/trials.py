@@ -9,15 +9,16 @@ from msgspec.structs import replace
 from ripplekg.inference.changes import ChangeSet, row_of
 from ripplekg.inference.matcher import begin, new_walk, next_match
 from ripplekg.inference.patterns import Book, Pattern, compile_patterns
-from ripplekg.inference.proposer import CANDIDATE, propose, propose_into
+from ripplekg.inference.proposer import CANDIDATE, propose_into
 from ripplekg.inference.scene import Scene
 from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Vocabulary
 from ripplekg.storage.jit import kernel
 from ripplekg.training.lessons import FALSE, UNJUDGED, Lessons
 
-_SAMPLED_MATCHES = 20_000
+_SAMPLED_MATCHES, _SAMPLED_VISITS, _WHOLE_SAMPLES = 20_000, 2_000_000, 25
 _MATCHES_A_LESSON = 2000
+_WORK_A_TRIGGER, _WORK_A_MATCH = 4, 12
 
 
 class Trial(NamedTuple):
@@ -25,6 +26,7 @@ class Trial(NamedTuple):
     matches: Array  # the candidates that have a verdict
     verdicts: Array  # as `Lessons.judge` gives them
     share: float  # of the triggers that were tried
+    work: int  # what it cost, in edges looked at
 
     @property
     def hits(self) -> Array:
@@ -38,19 +40,17 @@ class Trial(NamedTuple):
 def run_trial(
     lessons: Lessons, relations: Vocabulary, pattern: Pattern, triggers: Array, *, whole: bool
 ) -> Trial:
-    """Match a pattern on `triggers`: on all of them, or only until a sample is full."""
-    book, done = Book.of([pattern], relations), len(triggers)
-    if whole:
-        matches, _ = propose(lessons.scene, book, triggers, _MATCHES_A_LESSON)
-    else:
-        matches, cut = np.empty(_SAMPLED_MATCHES, CANDIDATE), np.zeros(len(lessons.hops), bool)
-        count, done = propose_into(
-            matches, lessons.scene, book, triggers, 0, _MATCHES_A_LESSON, cut
-        )
-        matches = matches[:count]
+    """Match a pattern on `triggers` until a sample is full: for the `whole`, a large one."""
+    book, scale = Book.of([pattern], relations), _WHOLE_SAMPLES if whole else 1
+    matches, cut = np.empty(scale * _SAMPLED_MATCHES, CANDIDATE), np.zeros(len(lessons.hops), bool)
+    count, done, visits = propose_into(
+        matches, lessons.scene, book, triggers, 0, _MATCHES_A_LESSON, cut, scale * _SAMPLED_VISITS
+    )
+    matches = matches[:count]
     verdicts = lessons.judge(matches)
     judged = verdicts != UNJUDGED
-    return Trial(pattern, matches[judged], verdicts[judged], done / max(len(triggers), 1))
+    work = visits + _WORK_A_TRIGGER * done + _WORK_A_MATCH * len(matches)
+    return Trial(pattern, matches[judged], verdicts[judged], done / max(len(triggers), 1), work)
 
 
 def rough_precisions(
