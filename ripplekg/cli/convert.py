@@ -1,4 +1,4 @@
-"""`ripplekg convert`."""
+"""`ripplekg convert` and `ripplekg diff`."""
 
 import sys
 
@@ -6,6 +6,7 @@ import click
 
 from ripplekg.cli.options import with_settings
 from ripplekg.cli.source_options import READING_SETTINGS, with_source
+from ripplekg.errors import RippleError
 from ripplekg.settings import Settings
 from ripplekg.sources.options import ReadOptions
 
@@ -21,4 +22,21 @@ def convert(source: str, read_options: ReadOptions, settings: Settings) -> None:
     sys.stdout.buffer.flush()
 
 
-COMMANDS = [convert]
+@click.command()
+@with_settings(*READING_SETTINGS)
+@with_source
+def diff(source: str, read_options: ReadOptions, settings: Settings) -> None:
+    """Write dated snapshots of a graph as a history, in event JSON Lines.
+
+    Each file has its date in its name, as graph-2024-05-01.csv has. The first is the starting
+    graph, and what differs from one to the next is one transaction.
+    """
+    from ripplekg.sources.snapshots import history_of_snapshots
+
+    if read_options.at is not None:
+        raise RippleError("a snapshot's time is the date in its name: leave out --at")
+    sys.stdout.buffer.writelines(history_of_snapshots(source, read_options))
+    sys.stdout.buffer.flush()
+
+
+COMMANDS = [convert, diff]

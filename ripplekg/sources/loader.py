@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -43,11 +44,12 @@ def load_files(
     options: ReadOptions,
     spool: Spool,
     feedback: list[Feedback] | None,
+    progress: Callable[[int], None] | None = None,
 ) -> tuple[int, int] | None:
     """Like `load`, for files that have been found. `source` names them in messages."""
     benchmark = Benchmark(files, options) if is_benchmark(files) else None
     spellings = known = Spellings(options.relations)
-    with progress_bar("Reading") as advance:
+    with nullcontext(progress) if progress else progress_bar("Reading") as advance:
 
         def read() -> _Reading:
             spool.clear()
