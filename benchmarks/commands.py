@@ -92,7 +92,7 @@ def of_pages(event_id: str, settings: Settings, out: Path) -> Costs:
     with Store(path) as store:
         replica = Replica(store)
         truth = Truth(settings)
-        truth.cascades(replica, [event_id])  # loads the compiled kernels
+        truth.labels(replica, [event_id])  # loads the compiled kernels
 
         def send(feedback: list) -> None:
             replica.apply(LogRecord.of(feedback))

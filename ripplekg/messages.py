@@ -99,11 +99,24 @@ class Update(Struct, gc=False):
 
 
 class Guarantee(Struct, frozen=True):
-    """If `certified`, mean recall is at least 1 - alpha, with confidence 1 - delta."""
+    """If `certified`, mean recall is at least 1 - alpha, with confidence 1 - delta.
+
+    The floors are lower confidence bounds for the thresholds in force, together at delta. They are
+    there whether or not the target is met, and are null when nothing can be vouched for.
+    """
 
     alpha: float
     delta: float
     certified: bool
+    recall_at_least: float | None = None
+    precision_at_least: float | None = None
+
+    @property
+    def promised_loss(self) -> float | None:
+        """The mean loss that control and the alarm guard: the target's, or else the floor's."""
+        if self.certified:
+            return self.alpha
+        return 1 - self.recall_at_least if self.recall_at_least else None
 
     def withdrawn(self) -> "Guarantee":
         """The same target, with nothing promised."""
@@ -175,8 +188,8 @@ class Rejection(Struct, kw_only=True):
 class Expiry(Struct, frozen=True):
     """The promise ends `after` this much event time from its evidence, or from the latest label.
 
-    Labels count only while a trainer checks them: complete `feedback`, or all `events` if a pack or
-    the history labels them.
+    Labels count only while a trainer checks them: complete `feedback` and transactions, or all
+    `events` if a pack or `follow` labels them.
     """
 
     evidence: int
@@ -201,7 +214,7 @@ class Activation(Struct, frozen=True, kw_only=True):
     doubts: tuple[Doubt, ...] = ()  # why nothing is promised
     expiry: Expiry | None = None  # None in format 1, whose promises had no end
     changed_at: int | None = None  # under an alarm, the seq at which the losses began to rise
-    sure_alarm: bool = False
+    sure_changed_at: int | None = None  # likewise, under the sure tier's alarm
     forecast_alarm: bool = False
     stands_in_for: str | None = None  # a missing model, whose unanswered events this one answers
 

@@ -33,6 +33,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     follow: Annotated[
         str | None, _help("Without transactions: the changes this long after an event label it.")
     ] = None
+    transaction_timeout: Annotated[
+        str, _help("Time on the log without a change of a transaction, after which it has ended.")
+    ] = "10s"
     alpha: Annotated[Share, _help("Share of true updates that a set may miss on average.")] = 0.1
     delta: Annotated[Share, _help("Chance that calibration promises too much.")] = 0.05
     hops: Annotated[int, Meta(ge=1, le=3), _help("Hops in a cascade, 1 to 3.")] = 2
@@ -177,7 +180,8 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
 
 SECRETS = ("sasl_password", "review_token", "teacher_key")
 _DURATIONS = {
-    *("max_future", "forecast_horizon", "session_timeout", "trainer_timeout", "follow"),
+    *("max_future", "forecast_horizon", "session_timeout", "trainer_timeout"),
+    *("follow", "transaction_timeout"),
     *("retrain_every", "stale_after", "keep_models", "keep_sets"),
 }
 

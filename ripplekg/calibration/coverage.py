@@ -3,53 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from scipy.optimize import brentq
-from scipy.special import rel_entr
 
-from ripplekg.messages import Change, UpdateSet
+from ripplekg.calibration.outcomes import Outcome
+from ripplekg.calibration.pvalues import share_at_least, sums_by_unit
+from ripplekg.messages import Change
 from ripplekg.storage.graph import Graph
-
-
-class Outcome(NamedTuple):
-    """One update set against its event's whole true cascade."""
-
-    seq: int
-    true: int  # updates in the cascade; one that is too large to list counts as one, and as missed
-    hits: int
-    proposed: int
-    sure: int
-    sure_hits: int
-    # The true updates by name, for the recall of each kind. They may be left out to save memory.
-    found: Sequence[Change] = ()
-    missed: Sequence[Change] = ()
-
-    @property
-    def loss(self) -> float:
-        """The share of the cascade that was missed. Defined only if there is one."""
-        return (self.true - self.hits) / self.true
-
-
-def outcome_of(published: UpdateSet, cascade: Iterable[Change] | None) -> Outcome:
-    if cascade is None:
-        return Outcome(published.seq, 1, 0, 0, 0, 0)
-    tiers = {(u.op, u.subject, u.relation, u.object): u.tier for u in published.updates}
-    true = {(c.op, c.subject, c.relation, c.object): c for c in cascade}
-    found = [change for key, change in true.items() if key in tiers]
-    return Outcome(
-        published.seq,
-        true=len(true),
-        hits=len(found),
-        proposed=len(tiers),
-        sure=sum(tier == "sure" for tier in tiers.values()),
-        sure_hits=sum(tiers.get(key) == "sure" for key in true),
-        found=found,
-        missed=[change for key, change in true.items() if key not in tiers],
-    )
 
 
 class Coverage(Struct):
@@ -64,18 +27,30 @@ class Coverage(Struct):
     recall_high: float | None
     whole_cascades: float | None  # the share of cascades of which nothing was missed
     precision: float | None
+    f1: float | None
     proposals_per_true_update: float | None
     sure_share: float | None  # of true updates
     sure_precision: float | None
 
 
 def coverage_of(outcomes: Sequence[Outcome], delta: float) -> Coverage:
-    losses = [outcome.loss for outcome in outcomes if outcome.true]
-    true = sum(outcome.true for outcome in outcomes)
-    proposed = sum(outcome.proposed for outcome in outcomes)
-    sure_found = sum(outcome.sure_hits for outcome in outcomes)
-    recall = _ratio(len(losses) - math.fsum(losses), len(losses))
-    low, high = (None, None) if recall is None else _bounds(recall, len(losses), delta)
+    cascades = [outcome for outcome in outcomes if outcome.true]
+    losses = [outcome.loss for outcome in cascades]
+    true, proposed, right, sure, sure_hits, sure_right = (
+        sum(map(attrgetter(field), outcomes))
+        for field in ("true", "proposed", "right", "sure", "sure_hits", "sure_right")
+    )
+    recall, precision = (
+        _ratio(len(losses) - math.fsum(losses), len(losses)),
+        _ratio(right, proposed),
+    )
+    low = high = f1 = None
+    if recall is not None:
+        units = np.array([outcome.unit for outcome in cascades])
+        lost, counts = sums_by_unit(units, np.array(losses), np.ones(len(losses)))
+        low = share_at_least(counts - lost, counts, delta / 2)
+        high = 1 - share_at_least(lost, counts, delta / 2)
+        f1 = 2 * recall * precision / (recall + precision) if precision else 0.0
     return Coverage(
         labelled_events=len(outcomes),
         cascades=len(losses),
@@ -85,10 +60,11 @@ def coverage_of(outcomes: Sequence[Outcome], delta: float) -> Coverage:
         recall_low=low,
         recall_high=high,
         whole_cascades=_ratio(losses.count(0), len(losses)),
-        precision=_ratio(sum(outcome.hits for outcome in outcomes), proposed),
+        precision=precision,
+        f1=f1,
         proposals_per_true_update=_ratio(proposed, true),
-        sure_share=_ratio(sure_found, true),
-        sure_precision=_ratio(sure_found, sum(outcome.sure for outcome in outcomes)),
+        sure_share=_ratio(sure_hits, true),
+        sure_precision=_ratio(sure_right, sure),
     )
 
 
@@ -137,16 +113,3 @@ def _recall_by(
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
-
-
-def _bounds(mean: float, count: int, delta: float) -> tuple[float, float]:
-    """A two-sided 1 - delta interval for a mean of values in [0, 1], by Hoeffding's KL bound."""
-
-    def excess(other: float) -> float:
-        divergence = rel_entr(mean, other) + rel_entr(1 - mean, 1 - other)
-        return float(count * divergence - math.log(2 / delta))
-
-    def bound(end: float) -> float:
-        return float(brentq(excess, mean, end)) if excess(end) > 0 else round(end)
-
-    return bound(1e-12), bound(1 - 1e-12)

@@ -47,7 +47,7 @@ class ForecastOutcomes(NamedTuple):
         keys = np.stack([rows["time"], graph.index.facts["subject"][rows["fact"]]], axis=1)
         units = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
         losses = np.bincount(units, 1 - self.found[own] / self.followed[own]) / np.bincount(units)
-        return alarm_after(losses, np.ones(len(losses)), alpha, delta)
+        return alarm_after(losses, alpha, delta)
 
 
 def expected_in(sets: Iterable[UpdateSet]) -> list[Expected]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.calibration.pvalues import hoeffding_bentkus, labels_needed
+from ripplekg.calibration.pvalues import hoeffding_bentkus_by_unit, labels_needed
 from ripplekg.storage.arrays import Array
 
 
@@ -15,18 +15,26 @@ class Verdict(NamedTuple):
 
 
 def learn_then_test(
-    loss_sums: Array, costs: Array, count: int, alpha: float, delta: float, sequence: Array
+    loss_sums: Array,
+    costs: Array,
+    count: int,
+    alpha: float,
+    delta: float,
+    sequence: Array,
+    unit_sizes: Array | None = None,
 ) -> Verdict:
     """Pick the cheapest of the certified settings.
 
     loss_sums, costs: [settings], summed over the held-out events, of which `count` have a loss.
     sequence: settings from the safest on, in an order fixed without looking at those events.
+    unit_sizes: how many of the `count` each transaction has, if the events are not independent.
 
     The sequence is tested until its first failure, at level delta / 2 or, if it holds every
     setting, at delta. The other half is shared by all settings, as Bonferroni. If nothing is
     certified, the choice is the cheapest of the settings that came nearest.
     """
-    p_values = hoeffding_bentkus(loss_sums, count, alpha)
+    sizes = np.ones(count) if unit_sizes is None else unit_sizes
+    p_values = hoeffding_bentkus_by_unit(loss_sums, sizes, alpha)
     level = delta if len(sequence) == len(p_values) else delta / 2
     valid = p_values <= (delta - level) / len(p_values)
     valid[sequence[np.logical_and.accumulate(p_values[sequence] <= level)]] = True
@@ -38,6 +46,11 @@ def learn_then_test(
     needed = labels_needed(risk, alpha, level)
     if needed is None and count >= (labels_needed(0, alpha, level) or 0):
         reason = f"no thresholds reach {1 - alpha:g}: the best reach {1 - least / count:.3f}"
+    elif len(sizes) < count:
+        reason = (
+            f"too few labels: the {count} cascades lie in {len(sizes)} transactions, and weigh as"
+            f" much as {count / sizes.max():.0f} independent ones"
+        )
     else:
         needed = max(needed or labels_needed(0, alpha, level) or 0, count + 1)
         reason = f"too few labels: there are {count}, and at least {needed} are needed"

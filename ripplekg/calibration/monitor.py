@@ -5,26 +5,28 @@ to the same verdict as one that has run all along.
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress, islice
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from ripplekg.calibration.control import Alarm, Control, alarm_after, control_after
-from ripplekg.calibration.coverage import Outcome, outcome_of
-from ripplekg.calibration.truth import Truth
+from ripplekg.calibration.outcomes import Outcome, outcomes_of
+from ripplekg.calibration.truth import Truth, transactions_at
 from ripplekg.messages import UpdateSet
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import NONE
+from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.replica import Replica
+from ripplekg.times import FOREVER
 
 # The latest so many feedbacks count and, if events label themselves, as many events.
 REMEMBERED = 100_000
 
 _NAMED_UPDATES = 2_000_000  # true ones, in all
-_EVENTS_AT_ONCE, _EVENTS_A_STEP = 250, 10_000
+_SETS_AT_ONCE, _EVENTS_A_STEP = 250, 10_000
 
 # Looks up the encoded update sets of seqs, leaving out those that it lacks.
 Published = Callable[[Sequence[int]], Mapping[int, bytes]]
@@ -37,8 +39,10 @@ class Verdict(NamedTuple):
 
     control: Control = Control()
     alarm: Alarm = Alarm()
-    changed_at: int = 0  # the first seq of the alarm's run of losses
     sure_alarm: Alarm = Alarm()
+    # For each alarm that rings, the first seq of its run of losses.
+    changed_at: int | None = None
+    sure_changed_at: int | None = None
 
 
 class Monitor:
@@ -48,48 +52,76 @@ class Monitor:
         self._replica, self._truth, self._settings = replica, truth, settings
         self._published = published
         self._outcomes: dict[int, Outcome] = {}  # by the event's seq
-        self._label_seqs: dict[int, int] = {}  # likewise: where on the log its label came
+        self._label_seqs: dict[int, int] = {}  # likewise: where on the log its feedback came
         self._named = 0
-        self._waiting: dict[str, None] = {}  # events that label themselves, and are yet to be seen
+        self._waiting = np.empty(0, np.int64)  # seqs of events that label themselves, rising
+        self._judged_at: dict[int, int] = {}  # by transaction: the log's seq when it was measured
         self._horizons = 0, 0  # the first seqs that count, of events and of feedback
         self._verdict: tuple[object, Verdict] | None = None
         self._recall()
 
     def _recall(self) -> None:
         """Measure the labels that the log already holds."""
-        receipts = self._replica.receipts
-        places = receipts.latest(REMEMBERED if self._truth.labels_every_event else 0)
-        self.note(receipts.ids(places[~receipts.backfilled(places)]))
-        said = self._replica.feedback
+        receipts, said = self._replica.receipts, self._replica.feedback
+        places = receipts.latest(REMEMBERED)
+        self._wait_for(receipts.seqs(places[~receipts.backfilled(places)]))
         self.note(heapq.nlargest(REMEMBERED, said, key=lambda event_id: said[event_id][0]))
         while self.measure_waiting():
             pass
 
-    def note(self, event_ids: Iterable[str]) -> None:
-        """Take in events whose set or label is new or has changed. Feedback is measured at once."""
-        replica, urgent = self._replica, []
-        for event_id in dict.fromkeys(event_ids):
-            if event_id in replica.feedback:
-                urgent.append(event_id)
-            elif self._truth.labels_every_event:
-                self._waiting[event_id] = None
-        for event_id in list(islice(self._waiting, max(len(self._waiting) - REMEMBERED, 0))):
-            del self._waiting[event_id]
-        self._measure(urgent)
+    def note(self, event_ids: Sequence[str]) -> None:
+        """Take in events whose set or feedback is new. Complete feedback is measured at once."""
+        receipts, said = self._replica.receipts, self._replica.feedback
+        places = receipts.places(event_ids)
+        known = places != NONE
+        seqs = receipts.seqs(places[known])
+        labels = [said.get(event_id, (0, None)) for event_id in compress(event_ids, known)]
+        urgent = {
+            seq: at
+            for seq, (at, one) in zip(seqs.tolist(), labels, strict=True)
+            if one and one.complete
+        }
+        others = np.array(sorted(set(seqs.tolist()) - urgent.keys()), np.int64)
+        for seq in self._label_seqs.keys() & others.tolist():  # its feedback is no longer complete
+            self._drop(seq)
+        self._wait_for(others)
+        self._measure(np.array(sorted(urgent), np.int64), urgent)
+
+    def _wait_for(self, seqs: Array) -> None:
+        graph = self._replica.graph
+        seqs = seqs[self._truth.labels_itself(graph, seqs)]
+        pairs = zip(transactions_at(graph, seqs).tolist(), seqs.tolist(), strict=True)
+        self._reopen({one for one, seq in pairs if seq > self._judged_at.get(one, FOREVER)})
+        self._waiting = np.union1d(self._waiting, seqs)[-REMEMBERED:]
+
+    def _reopen(self, transactions: set[int]) -> None:
+        """These have gained or lost a change, so their events must be measured again."""
+        if transactions := transactions & self._judged_at.keys():
+            seqs = np.fromiter(self._outcomes.keys() - self._label_seqs.keys(), np.int64)
+            seqs = seqs[np.isin(transactions_at(self._replica.graph, seqs), list(transactions))]
+            self._waiting = np.union1d(self._waiting, seqs)
+            for seq in seqs.tolist():
+                self._drop(seq)
+            for one in transactions:
+                del self._judged_at[one]
 
     def drop_retracted(self) -> None:
         graph, seqs = self._replica.graph, np.fromiter(self._outcomes, np.int64)
-        for seq in seqs[graph.history["withdrawn"][graph.rows_of(seqs)]].tolist():
+        seqs = seqs[graph.history["withdrawn"][graph.rows_of(seqs)]]
+        for seq in seqs.tolist():
             self._drop(seq)
+        self._reopen(set(transactions_at(graph, seqs).tolist()))
 
     def measure_waiting(self) -> bool:
         """Measure some of the events whose labels are due. Returns whether there were any."""
-        due = self._truth.due(self._replica, list(self._waiting))[:_EVENTS_A_STEP]
-        for event_id in due:
-            del self._waiting[event_id]
-        self._measure(due)
+        replica = self._replica
+        due = self._waiting[self._truth.is_due(replica, self._waiting)][:_EVENTS_A_STEP]
+        self._waiting = np.setdiff1d(self._waiting, due, assume_unique=True)
+        self._measure(due[[seq not in self._label_seqs for seq in due.tolist()]], {})
+        transactions = set(transactions_at(replica.graph, due).tolist()) - {NONE}
+        self._judged_at |= dict.fromkeys(transactions - self._judged_at.keys(), replica.seq)
         self._forget_old()
-        return bool(due)
+        return bool(len(due))
 
     def outcomes(self) -> list[Outcome]:
         """In the order in which their labels came."""
@@ -97,90 +129,105 @@ class Monitor:
 
     def cascades_since(self, seq: int) -> int:
         """How many true cascades have been labelled after this place in the log."""
-        labels = self._label_seqs
-        return sum(labels[one.seq] > seq for one in self._outcomes.values() if one.true)
+        return sum(self._label_seq(one) > seq for one in self._outcomes.values() if one.true)
 
     @property
     def latest_label(self) -> int:
-        return max(self._label_seqs.values(), default=0)
+        return max(map(self._label_seq, self._outcomes.values()), default=0)
 
     def evidence(self) -> list[int]:
         """The seqs of the sets that a verdict rests on."""
         return [one.seq for one in self._outcomes.values() if one.true or one.sure]
 
     def remembers(self, seq: int) -> bool:
-        """Whether the labels of this event and of all later ones still count."""
+        """Whether the labels of this event and of all later ones have been measured, and count."""
         return max(self._horizons) <= seq and seq in self._published([seq])
 
-    def verdict(self, alpha: float) -> Verdict:
-        """Judge the losses against `alpha`. A fresh start leaves earlier sets out."""
+    def verdict(self, promised_loss: float | None) -> Verdict:
+        """Judge the losses against a promise. A fresh start leaves earlier sets out."""
         activations, settings = self._replica.activations, self._settings
-        starts = activations.latest(lambda one: one.fresh_start), activations.model_since, alpha
-        if self._verdict is None or self._verdict[0] != starts:
-            known = self._outcomes.values()
-            cascades = self._in_order(one for one in known if one.true and one.seq > starts[0])
-            sure = self._in_order(one for one in known if one.sure and one.seq > starts[1])
-            losses = np.array([one.loss for one in cascades]), np.ones(len(cascades))
-            alarm = alarm_after(*losses, alpha, settings.delta)
-            errors = np.array([1 - one.sure_hits / one.sure for one in sure]), np.ones(len(sure))
-            self._verdict = (
-                starts,
-                Verdict(
-                    control_after(*losses, alpha),
-                    alarm,
-                    min((one.seq for one in cascades[alarm.change :]), default=0),
-                    alarm_after(*errors, 1 - settings.sure_precision, settings.delta),
-                ),
-            )
-        return self._verdict[1]
+        fresh_start, model_since = (
+            activations.latest(lambda one: one.fresh_start),
+            activations.model_since,
+        )
+        if self._verdict and self._verdict[0] == (fresh_start, model_since, promised_loss):
+            return self._verdict[1]
+        known = self._outcomes.values()
+        cascades = self._in_order(one for one in known if one.true and one.seq > fresh_start)
+        sure = self._in_order(one for one in known if one.sure and one.seq > model_since)
+        losses, seqs = _by_unit(cascades if promised_loss else [], lambda one: one.loss)
+        errors, sure_seqs = _by_unit(sure, lambda one: 1 - one.sure_right / one.sure)
+        alarm = alarm_after(losses, promised_loss or 1, settings.delta)
+        sure_alarm = alarm_after(errors, 1 - settings.sure_precision, settings.delta)
+        verdict = Verdict(
+            control_after(losses, promised_loss or 1),
+            alarm,
+            sure_alarm,
+            min(seqs[alarm.change :]) if alarm.ringing else None,
+            min(sure_seqs[sure_alarm.change :]) if sure_alarm.ringing else None,
+        )
+        self._verdict = (fresh_start, model_since, promised_loss), verdict
+        return verdict
+
+    def _label_seq(self, outcome: Outcome) -> int:
+        return self._label_seqs.get(outcome.seq, outcome.seq)
 
     def _in_order(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
-        return sorted(outcomes, key=lambda one: (self._label_seqs[one.seq], one.seq))
+        return sorted(outcomes, key=self._label_seq)
 
-    def _measure(self, event_ids: list[str]) -> None:
-        replica = self._replica
-        places = replica.receipts.places(event_ids)
-        known = places != NONE
-        seqs = replica.receipts.seqs(places[known]).tolist()
-        pairs = sorted(zip(seqs, compress(event_ids, known), strict=True))
-        for start in range(0, len(pairs), _EVENTS_AT_ONCE):
-            part = dict(pairs[start : start + _EVENTS_AT_ONCE])
-            bodies = self._published(list(part))
-            sets = [_decode(bodies[seq]) for seq in part if seq in bodies]
-            sets = [one for one in sets if one.audit or not self._settings.audit_only]
-            cascades = self._truth.cascades(replica, [one.event_id for one in sets])
-            for one in sets:
-                self._drop(one.seq)
-                if one.event_id in cascades:
-                    self._outcomes[one.seq] = outcome = outcome_of(one, cascades[one.event_id])
-                    self._named += len(outcome.found) + len(outcome.missed)
-                    label_seq, said = replica.feedback.get(one.event_id, (0, None))
-                    self._label_seqs[one.seq] = label_seq if said and said.complete else one.seq
-            self._leave_out_names()
+    def _measure(self, seqs: Array, label_seqs: Mapping[int, int]) -> None:
+        if not len(seqs):
+            return
+        for outcome in outcomes_of(self._replica, self._truth, seqs, self._sets(seqs.tolist())):
+            self._drop(outcome.seq)
+            self._outcomes[outcome.seq] = outcome
+            if outcome.seq in label_seqs:
+                self._label_seqs[outcome.seq] = label_seqs[outcome.seq]
+            self._named += len(outcome.found) + len(outcome.missed)
+            if self._named > _NAMED_UPDATES:
+                self._leave_out_names()
+
+    def _sets(self, seqs: list[int]) -> Iterator[UpdateSet]:
+        for start in range(0, len(seqs), _SETS_AT_ONCE):
+            bodies = self._published(part := seqs[start : start + _SETS_AT_ONCE])
+            sets = (_decode(bodies[seq]) for seq in part if seq in bodies)
+            yield from (one for one in sets if one.audit or not self._settings.audit_only)
 
     def _drop(self, seq: int) -> None:
         self._verdict = None
+        self._label_seqs.pop(seq, None)
         if old := self._outcomes.pop(seq, None):
             self._named -= len(old.found) + len(old.missed)
-            del self._label_seqs[seq]
 
     def _leave_out_names(self) -> None:
-        if self._named > _NAMED_UPDATES:
-            for seq, one in self._outcomes.items():
-                self._named -= len(one.found) + len(one.missed)
-                self._outcomes[seq] = one._replace(found=(), missed=())
-                if self._named <= _NAMED_UPDATES // 2:
-                    break
+        for seq, one in self._outcomes.items():
+            self._named -= len(one.found) + len(one.missed)
+            self._outcomes[seq] = one._replace(found=(), missed=())
+            if self._named <= _NAMED_UPDATES // 2:
+                break
 
     def _forget_old(self) -> None:
         receipts, labels = self._replica.receipts, self._replica.label_seqs
-        is_full = self._truth.labels_every_event and len(receipts) > REMEMBERED
-        horizons = (
-            int(receipts.seqs(receipts.latest(REMEMBERED)[:1])[0]) if is_full else 0,
-            labels[-REMEMBERED] if len(labels) > REMEMBERED else 0,
+        derived = self._outcomes.keys() - self._label_seqs.keys()
+        is_full = len(receipts) > REMEMBERED and (
+            self._truth.labels_every_event or len(self._replica.graph.transactions)
         )
-        self._horizons = horizons
-        if any(horizons):
-            by_label = self._label_seqs.items()
-            for seq in [seq for seq, label in by_label if label < horizons[label != seq]]:
+        first_event = int(receipts.seqs(receipts.latest(REMEMBERED)[:1])[0]) if is_full else 0
+        first_label = labels[-REMEMBERED] if len(labels) > REMEMBERED else 0
+        if self._horizons != (first_event, first_label):
+            self._horizons = first_event, first_label
+            old = [seq for seq, label in self._label_seqs.items() if label < first_label]
+            for seq in old + [seq for seq in derived if seq < first_event]:
                 self._drop(seq)
+            self._judged_at = {one: at for one, at in self._judged_at.items() if at >= first_event}
+
+
+def _by_unit(
+    outcomes: list[Outcome], loss_of: Callable[[Outcome], float]
+) -> tuple[Array, list[int]]:
+    """Each unit's mean loss and first seq, since the events of a transaction count as one."""
+    units: dict[int, list[Outcome]] = defaultdict(list)
+    for one in outcomes:
+        units[one.unit].append(one)
+    losses = [sum(map(loss_of, events)) / len(events) for events in units.values()]
+    return np.array(losses, float), [events[0].seq for events in units.values()]

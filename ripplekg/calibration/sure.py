@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.calibration.pvalues import hoeffding_bentkus, labels_needed
-from ripplekg.inference.changes import ChangeSet, changes_of, locate
-from ripplekg.inference.engine import Engine
+from ripplekg.calibration.pvalues import hoeffding_bentkus_by_unit, labels_needed
 from ripplekg.inference.labels import Labels
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.storage.arrays import Array
 
 _LEVELS = np.array([0.999, 0.998, 0.995, 0.99, 0.98, 0.97, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5])
 
@@ -18,40 +16,37 @@ class TierTrial(NamedTuple):
 
     events: Array
     loss: Array  # the summed shares of their sure updates that were false
+    unit_sizes: list[Array]  # how many of those events each transaction has
 
 
-def try_levels(engine: Engine, labels: Labels, thresholds: tuple[float, ...]) -> TierTrial:
-    hops = engine.cascade(labels.batch, thresholds)
-    published = np.concatenate([changes_of(hop.candidates) for hop in hops])
-    truth = ChangeSet.of(labels.true, len(labels.complete))
-    false = locate(truth, published) == NONE
-    events, loss = [], []
+def try_levels(published: Array, labels: Labels) -> TierTrial:
+    """Judge the changes that a model would publish for these events, at each level of score."""
+    false, loss, unit_sizes = ~labels.judge(published)[1], [], []
     for level in _LEVELS:
         sure = published["score"] >= level
-        _, owners, sizes = np.unique(
+        events, owners, sizes = np.unique(
             published["event"][sure], return_inverse=True, return_counts=True
         )
-        events.append(len(sizes))
         loss.append(np.sum(false[sure] / sizes[owners]))
-    return TierTrial(np.array(events), np.array(loss))
+        unit_sizes.append(np.unique(labels.units[events], return_counts=True)[1])
+    return TierTrial(np.array([sizes.sum() for sizes in unit_sizes]), np.array(loss), unit_sizes)
 
 
 def choose_level(
     held_out: TierTrial, guide: TierTrial, precision: float, delta: float
 ) -> tuple[float | None, str]:
-    """The lowest certified level, or None and the reason. The unit is the event, not the update."""
+    """The lowest certified level, or None and the reason. An event's updates count as one."""
 
-    def p_value(loss: float, events: int) -> float:
-        return float(hoeffding_bentkus(np.array(loss), events, 1 - precision))
+    def p_value(loss: float, place: int) -> float:
+        sizes = held_out.unit_sizes[place]
+        return float(hoeffding_bentkus_by_unit(np.array(loss), sizes, 1 - precision))
 
     # The order may use how many held-out events reach a level, as long as it ignores their labels.
-    risks = guide.loss / np.maximum(guide.events, 1)
-    expected = [
-        p_value(risk * count, count) for risk, count in zip(risks, held_out.events, strict=True)
-    ]
+    expected_losses = held_out.events * guide.loss / np.maximum(guide.events, 1)
+    expected = [p_value(loss, place) for place, loss in enumerate(expected_losses)]
     sequence, certified = np.argsort(expected, kind="stable"), []
     for place in sequence:
-        if p_value(held_out.loss[place], held_out.events[place]) > delta:
+        if p_value(held_out.loss[place], place) > delta:
             break
         certified.append(float(_LEVELS[place]))
     if certified:

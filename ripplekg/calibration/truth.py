@@ -1,22 +1,30 @@
-"""Where the truth about an event comes from: its feedback, or else a rule pack."""
+"""Where the truth about an event comes from: its feedback, or else a rule pack or history."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
 
 import numpy as np
 
+from ripplekg.errors import RippleError
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.labels import LABEL_LIMIT, Labels, label_by_feedback, label_by_rules
+from ripplekg.inference.labels import (
+    LABEL_LIMIT,
+    Labels,
+    label_by_feedback,
+    label_by_history,
+    label_by_rules,
+)
 from ripplekg.inference.rules import RulePack, load_pack
 from ripplekg.inference.scene import Batch
-from ripplekg.messages import Change, Feedback
+from ripplekg.messages import Feedback
 from ripplekg.progress import warn
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
-from ripplekg.storage.graph import OPS
+from ripplekg.storage.arrays import NONE, Array
+from ripplekg.storage.graph import Graph
 from ripplekg.storage.replica import Replica
+from ripplekg.times import parse_duration
 
-Cascade = list[Change] | None  # None if it is too large to list
+NO_LABELS = "give events a `transaction`, or give --follow, --feedback or --rules"
 
 _EVENTS_AT_ONCE = 4096
 
@@ -37,6 +45,12 @@ class Truth:
     ) -> None:
         self.pack = load_pack(settings.rules) if settings.rules else None
         self._later, self._delay = later, delay
+        self._follow = parse_duration(settings.follow) if settings.follow else None
+        self._timeout = parse_duration(settings.transaction_timeout)
+        if self.pack and self._follow is not None:
+            raise RippleError(
+                "--follow takes labels from history, and --rules from a pack: give one"
+            )
         self._hops, self._lifetimes = settings.hops, lifetimes or settings.lifetime_by_relation()
         # Far above what a set can hold, so that little is lost by counting the larger as missed.
         self._limit = max(LABEL_LIMIT, 5 * settings.max_candidates)
@@ -47,15 +61,27 @@ class Truth:
 
     @property
     def labels_every_event(self) -> bool:
-        """Whether events have labels without feedback."""
-        return self.pack is not None
+        return self.pack is not None or self._follow is not None
 
-    def due(self, replica: Replica, event_ids: list[str], now: int | None = None) -> list[str]:
-        """Those of these events whose labels have come by an event time, or by the log's clock."""
-        if self.pack is None or not self._delay:
-            return event_ids
-        times = replica.receipts.times(replica.receipts.places(event_ids))
-        return list(compress(event_ids, times + self._delay <= (now or replica.clock)))
+    def labels_itself(self, graph: Graph, seqs: Array) -> Array:
+        """For each event, whether it will have a label without feedback."""
+        return np.asarray(self.labels_every_event | (transactions_at(graph, seqs) != NONE))
+
+    def is_due(self, replica: Replica, seqs: Array, now: int | None = None) -> Array:
+        """For each event, whether its label has come by an event time, or by the log's clock.
+
+        A transaction has ended when the log has gone on for `transaction_timeout` without it.
+        """
+        graph, now = replica.graph, replica.clock if now is None else now
+        times = graph.history["time"][graph.rows_of(seqs)]
+        if self.pack:
+            return np.asarray((times + self._delay <= now) | (not self._delay))
+        due = np.full(len(seqs), True) if self._follow is None else times + self._follow < now
+        transactions = transactions_at(graph, seqs)
+        received = replica.transaction_received[transactions[transactions != NONE]]
+        ended = (received == 0) | (received + self._timeout <= replica.activations.logged_at)
+        due[transactions != NONE] = ended
+        return np.asarray(due)
 
     def warn_of_unknown_relations(self, in_data: Collection[str]) -> None:
         for warning in self.pack.unknown_relations(in_data) if self.pack else ():
@@ -64,28 +90,44 @@ class Truth:
     def labels(self, replica: Replica, event_ids: Sequence[str]) -> Labels:
         """Labels for those of these events that have any, in the order given."""
         graph = replica.graph
-        if self.pack is None:
-            event_ids = [one for one in event_ids if one in replica.feedback]
         event_ids = [one for one in event_ids if one not in replica.retracted]
         seqs = _seqs(replica, event_ids)
+        said = [replica.feedback.get(one, (0, None))[1] for one in event_ids]
+        is_derived = self.labels_itself(graph, seqs)
+        # Partial feedback must not decide which events count towards recall.
+        said = [
+            one if one and (one.complete or not derived) else None
+            for one, derived in zip(said, is_derived.tolist(), strict=True)
+        ]
+        has_label = is_derived | np.array([one is not None for one in said], bool)
+        seqs, said = seqs[has_label], list(compress(said, has_label))
         batch = Batch.at(graph, seqs, list(map(replica.texts.get, seqs.tolist())))
         labels = Labels(batch, np.empty(0, CHANGE), *np.zeros((2, len(seqs)), bool))
         how = self._hops, self._lifetimes, self._limit
         if self.pack:
             labels = label_by_rules(graph, batch, self.pack, *how)
+        elif is_derived.any():
+            labels = label_by_history(graph, batch, self._follow)
         if self._later:
             since, pack = self._later
             places = np.flatnonzero(batch.views["time"] >= since)
             later = label_by_rules(graph, batch.take(places), pack, *how)
             labels = labels.overruled(places, later)
-        # Beside a pack, partial feedback must not decide which events count towards recall.
-        said = [self._feedback(replica, one) for one in event_ids]
         return _overruled(replica, labels, {at: one for at, one in enumerate(said) if one})
 
     def latest_labels(
-        self, replica: Replica, event_ids: Sequence[str], most_cascades: int, most_changes: int
+        self,
+        replica: Replica,
+        places: Array,
+        most_cascades: int,
+        most_changes: int,
+        now: int | None = None,
     ) -> Labels:
-        """Labels from the last event backwards, until about that many have been found."""
+        """The due labels of events, by their places, from the last back to about that many."""
+        receipts = replica.receipts
+        event_ids = receipts.ids(places[self.is_due(replica, receipts.seqs(places), now)])
+        if not self.pack:  # nothing has to be searched for
+            return self.labels(replica, event_ids)
         parts, cascades, changes = [], 0, 0
         for end in range(len(event_ids), 0, -_EVENTS_AT_ONCE):
             parts.append(self.labels(replica, event_ids[max(end - _EVENTS_AT_ONCE, 0) : end]))
@@ -106,32 +148,10 @@ class Truth:
         places = np.flatnonzero(np.isin(labels.batch.seqs, list(partial))).tolist()
         return _overruled(replica, labels, {at: partial[labels.batch.seqs[at]] for at in places})
 
-    def _feedback(self, replica: Replica, event_id: str) -> Feedback | None:
-        _, said = replica.feedback.get(event_id, (0, None))
-        return said if said and (said.complete or self.pack is None) else None
 
-    def cascades(self, replica: Replica, event_ids: Sequence[str]) -> dict[str, Cascade]:
-        """The whole true cascade of each of these events for which it is known."""
-        known = {one: said for one in event_ids if (said := self._feedback(replica, one))}
-        cascades: dict[str, Cascade] = {
-            one: list(said.updates) for one, said in known.items() if said.complete
-        }
-        if self.pack:
-            by_rules = [
-                one for one in event_ids if one not in known and one not in replica.retracted
-            ]
-            labels = self.labels(replica, by_rules)
-            listed: list[list[Change]] = [[] for _ in by_rules]
-            entities, relations = replica.graph.entities.names, replica.graph.relations.names
-            for row in labels.changes.tolist():
-                event, op, subject, relation, object, hop, _ = row
-                change = Change(
-                    OPS[op], entities[subject], relations[relation], entities[object], hop
-                )
-                listed[event].append(change)
-            for one, changes, is_cut in zip(by_rules, listed, labels.cut.tolist(), strict=True):
-                cascades[one] = None if is_cut else changes
-        return cascades
+def transactions_at(graph: Graph, seqs: Array) -> Array:
+    """The number of each event's transaction, or NONE."""
+    return np.asarray(graph.transaction_of[graph.rows_of(seqs)])
 
 
 def _seqs(replica: Replica, event_ids: Sequence[str]) -> Array:

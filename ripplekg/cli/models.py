@@ -21,7 +21,14 @@ _POLL_SECONDS = 0.5
 def standing(calibration: "Calibration") -> str:
     """One line on what a model promises."""
     if not calibration.guarantee.certified:
-        return f"not certified ({calibration.reason})"
+        promise = calibration.guarantee
+        floors = (
+            f"; on {calibration.cascades:,} held-out cascades recall was"
+            f" {calibration.recall or 0:.3f} and precision {calibration.precision or 0:.3f}, which"
+            f" vouches for at least {promise.recall_at_least or 0:.2f} and"
+            f" {promise.precision_at_least or 0:.2f}"
+        )
+        return f"not certified ({calibration.reason}){floors if promise.recall_at_least else ''}"
     return (
         f"certified for recall {1 - calibration.guarantee.alpha:g}; on {calibration.cascades:,}"
         f" held-out cascades recall was {calibration.recall:.3f} and precision"

@@ -8,16 +8,9 @@ from ripplekg.cli.train import LEARNING_SETTINGS
 from ripplekg.settings import Settings
 
 _TRAINER_SETTINGS = (
-    *(
-        "home",
-        *LEARNING_SETTINGS,
-        "retrain_every",
-        "stale_after",
-        "trainer_timeout",
-        "apply_sure",
-        "keep_models",
-    ),
-    *("keep_sets", "http_host", "http_port", "log_level", *KAFKA_SETTINGS),
+    *("home", *LEARNING_SETTINGS, "retrain_every", "stale_after", "transaction_timeout"),
+    *("trainer_timeout", "apply_sure", "keep_models", "keep_sets"),
+    *("http_host", "http_port", "log_level", *KAFKA_SETTINGS),
 )
 
 

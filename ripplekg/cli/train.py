@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ripplekg.training.history import Split
 
 CALIBRATION_SETTINGS = (
-    *("rules", "alpha", "delta", "sure_precision", "forecast_alpha", "forecast_horizon"),
+    *("rules", "follow", "alpha", "delta", "sure_precision", "forecast_alpha", "forecast_horizon"),
     *("audit_share", "audit_only", "provider", "max_future"),
 )
 LEARNING_SETTINGS = (
@@ -72,7 +72,8 @@ def read_history(
             raise RippleError(f"all {problem}; `ripplekg convert` shows the events' ids")
         warn(problem)
     truth.warn_of_unknown_relations(set(relations))
-    split = split_of(dataset.events, dataset.splits, *bounds)
+    labelled = None if truth.pack else {one.event_id for one in labels}
+    split = split_of(dataset.events, dataset.splits, *bounds, labelled)
     return interleave(dataset.events, labels, delay), split
 
 

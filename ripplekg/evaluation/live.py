@@ -51,14 +51,18 @@ class Live:
 
     @staticmethod
     def parts(stream: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
-        """The loop takes a turn before each new day's events, and within a day that is long."""
-        start, day = 0, None
+        """Cut the stream before each new day and within a long one, but not in a transaction."""
+        start = 0
+        last: Event | None = None
         for place, entry in enumerate(stream):
-            if isinstance(entry, Event):
-                previous, day = day, parse_time(entry.time) // DAY
-                if previous not in (None, day) or place - start >= _MOST_ENTRIES_A_PART:
+            if not isinstance(entry, Event):
+                continue
+            if last and not (last.transaction and entry.transaction == last.transaction):
+                is_new_day = parse_time(entry.time) // DAY != parse_time(last.time) // DAY
+                if is_new_day or place - start >= _MOST_ENTRIES_A_PART:
                     yield stream[start:place]
                     start = place
+            last = entry
         yield stream[start:]
 
     def after(self, record: LogRecord, published: list[bytes]) -> None:
@@ -67,6 +71,8 @@ class Live:
         self._published.update((one.seq, body) for one, body in zip(sets, published, strict=True))
         self.supervisor.take_in([record], sets)
         self.supervisor.measure_forecasts()
+        while self.supervisor.monitor.measure_waiting():
+            pass
         while True:
             decision = self.supervisor.step()
             beat = Heartbeat(trainer="replay", home="", until=FOREVER, attempt=decision.attempt)

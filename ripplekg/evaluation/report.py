@@ -3,26 +3,25 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from ripplekg.calibration.coverage import (
     Coverage,
     GroupRecall,
-    Outcome,
     coverage_of,
-    outcome_of,
     recall_by_group,
 )
 from ripplekg.calibration.forecast_monitor import Expected, expected_in, forecast_outcomes
-from ripplekg.calibration.truth import Truth
+from ripplekg.calibration.outcomes import Outcome, outcomes_of
+from ripplekg.calibration.truth import NO_LABELS, Truth
 from ripplekg.evaluation.live import Milestone
 from ripplekg.evaluation.page import render_page
-from ripplekg.inference.model import Calibration, calibration_in
-from ripplekg.messages import Change, Event, UpdateSet
+from ripplekg.inference.model import Calibration, calibration_in, design_in
+from ripplekg.messages import Change, Event, Guarantee, UpdateSet
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
@@ -32,7 +31,7 @@ from ripplekg.training.history import Split
 _PERIODS, _LEAST_CASCADES_A_PERIOD = 40, 25
 _EXAMPLES, _MISSES = 4, 8
 _SHOWN_SETTINGS = (
-    *("rules", "alpha", "delta", "hops", "scorer", "seed", "max_candidates", "lifetimes"),
+    *("rules", "follow", "alpha", "delta", "hops", "scorer", "seed", "max_candidates", "lifetimes"),
     *("context", "student", "fusion", "graph_layers", "enhancement"),
     *("forecast", "forecaster", "forecast_alpha", "forecast_horizon", "audit_only"),
 )
@@ -49,12 +48,21 @@ class Miss(Struct):
     missed: list[Change]
 
 
+class PublishedFloors(Struct):
+    """The highest floors that any set gave, and the share of the sets that gave some."""
+
+    share: float
+    recall: float
+    precision: float
+
+
 class Report(Struct, kw_only=True):
     source: str
     verdict: str = ""
     events: int
     certified: bool  # whether every set was
     certified_share: float
+    floors: PublishedFloors | None
     truncated_sets: int
     coverage: Coverage
     recall_by: dict[str, dict[str, GroupRecall]]
@@ -78,25 +86,27 @@ def report_on(
     source: str, split: Split, replica: Replica, truth: Truth, settings: Settings, out: Path
 ) -> Report:
     forecasts: list[Expected] = []
-    outcomes: list[Outcome] = []
     events: dict[int, Event] = {}
     sizes: Counter[int] = Counter()
+    guarantees: Counter[Guarantee] = Counter()
     examples: dict[str, list[UpdateSet]] = defaultdict(list)
-    certified = truncated = 0
-    for sets in _read_sets(out / "updates.jsonl"):
-        forecasts += expected_in(sets)
-        measured = [one.event_id for one in sets if one.audit or not settings.audit_only]
-        cascades = truth.cascades(replica, measured)
-        for one in sets:
-            sizes[len(one.updates)] += 1
-            certified += one.guarantee.certified
-            truncated += one.truncated
-            if one.event_id in cascades:
-                outcomes.append(outcome_of(one, cascades[one.event_id]))
-                events[one.seq] = one.event
-            if one.updates:
-                same_kind = examples[one.event.relation]
-                same_kind[:] = [max([*same_kind, one], key=_interest)]
+    truncated = 0
+    for one in read_sets(out):
+        forecasts += expected_in([one])
+        events[one.seq] = one.event
+        sizes[len(one.updates)] += 1
+        guarantees[one.guarantee] += 1
+        truncated += one.truncated
+        if one.updates:
+            same_kind = examples[one.event.relation]
+            same_kind[:] = [max([*same_kind, one], key=_interest)]
+    seqs = np.array(sorted(events), np.int64)
+    # With `follow`, what comes after the last events is not known.
+    seqs = seqs if truth.pack else seqs[truth.is_due(replica, seqs)]
+    measured = (one for one in read_sets(out) if one.audit or not settings.audit_only)
+    outcomes = list(outcomes_of(replica, truth, seqs, measured))
+    certified = sum(count for one, count in guarantees.items() if one.certified)
+    horizon = parse_duration(settings.forecast_horizon)
 
     registry = Registry(Path(settings.home))
     version = registry.chosen() or ""
@@ -111,9 +121,8 @@ def report_on(
         coverage=coverage_of(outcomes, settings.delta),
         recall_by=recall_by_group(outcomes, replica.graph),
         set_sizes=dict(sorted(sizes.items())),
-        forecast=forecast_outcomes(
-            replica.graph, forecasts, parse_duration(settings.forecast_horizon)
-        ).summary(),
+        floors=_floors(guarantees),
+        forecast=forecast_outcomes(replica.graph, forecasts, horizon).summary(),
         periods=[
             Period(events[part[-1].seq].time, coverage_of(part, settings.delta))
             for part in _periods(outcomes)
@@ -127,6 +136,7 @@ def report_on(
         settings={name: getattr(settings, name) for name in _SHOWN_SETTINGS},
         transport="kafka" if settings.broker else "in process",
     )
+    report.settings["scorer"] = design_in(registry.folder / version).scorer
     report.verdict = _verdict(report, settings.alpha)
     return report
 
@@ -137,11 +147,20 @@ def write_report(report: Report, out: Path) -> None:
     (out / "report.html").write_text(render_page(msgspec.json.decode(encoded)), encoding="utf-8")
 
 
-def _read_sets(path: Path) -> Iterator[list[UpdateSet]]:
-    decoder = msgspec.json.Decoder(UpdateSet)
-    with path.open("rb") as lines:
-        while sets := [decoder.decode(line) for line in islice(lines, 10_000)]:
-            yield sets
+def read_sets(out: Path) -> Iterator[UpdateSet]:
+    with (out / "updates.jsonl").open("rb") as lines:
+        yield from map(msgspec.json.Decoder(UpdateSet).decode, lines)
+
+
+def _floors(guarantees: Counter[Guarantee]) -> PublishedFloors | None:
+    floored = {one: count for one, count in guarantees.items() if one.recall_at_least}
+    if not floored:
+        return None
+    return PublishedFloors(
+        share=sum(floored.values()) / guarantees.total(),
+        recall=max(one.recall_at_least or 0 for one in floored),
+        precision=max(one.precision_at_least or 0 for one in floored),
+    )
 
 
 def _interest(example: UpdateSet) -> tuple[bool, int, int]:
@@ -161,9 +180,20 @@ def _periods(outcomes: list[Outcome]) -> list[list[Outcome]]:
 def _verdict(report: Report, alpha: float) -> str:
     coverage = report.coverage
     if not coverage.labelled_events:
-        return "No streamed event has a label: give --rules or --feedback to get cascades."
+        return f"No streamed event has a label, so there are no cascades: {NO_LABELS}."
     if coverage.recall is None:
         return "No streamed event had a true cascade, so recall could not be measured."
+    if (floors := report.floors) and not report.certified_share:
+        has_held = (
+            coverage.recall >= floors.recall and (coverage.precision or 0) >= floors.precision
+        )
+        return (
+            f"Recall was {coverage.recall:.3f} over {coverage.cascades:,} cascades, at a precision"
+            f" of {coverage.precision or 0:.3f} (F1 {coverage.f1:.3f}). The target of {1 - alpha:g}"
+            f" was not certified ({report.calibration.reason or 'see below'}), so sets promised a"
+            f" recall of at least {floors.recall:.2f} and a precision of at least"
+            f" {floors.precision:.2f}, which {'held' if has_held else 'did not hold'}."
+        )
     if report.certified:
         standing = "All sets were certified"
     elif report.certified_share:

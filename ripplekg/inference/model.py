@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.patterns import Book, Pattern, Trigger
@@ -38,6 +39,14 @@ class Tradeoff(Struct):
     proposals_per_true_update: float
 
 
+class Floors(Struct):
+    """Lower confidence bounds at some thresholds; None where the labels vouch for nothing."""
+
+    thresholds: tuple[float, ...]
+    recall: float | None
+    precision: float | None
+
+
 class ForecastPromise(Struct):
     threshold: float
     guarantee: Guarantee
@@ -56,6 +65,7 @@ class Calibration(Struct, kw_only=True):
     guarantee: Guarantee
     reason: str = ""  # why not, if not certified
     cascades: int = 0
+    floors: list[Floors] = []  # for the thresholds, and for each step by which control loosens them
     recall: float | None = None
     precision: float | None = None
     mistakes: int = 0  # false and missed updates
@@ -67,6 +77,19 @@ class Calibration(Struct, kw_only=True):
     entities: int = 0  # in the graph at the time
     landmarks: list[tuple[str, str, str]] = []  # a sample of that graph's facts, to know it by
     until: int = 0  # the event time at which the evidence ends
+
+    def guarantee_at(self, thresholds: tuple[float, ...]) -> Guarantee:
+        """The guarantee with the floors that hold at these thresholds, if any are known."""
+        for floors in self.floors:
+            if floors.thresholds == thresholds:
+                recall, precision = floors.recall, floors.precision
+                return replace(self.guarantee, recall_at_least=recall, precision_at_least=precision)
+        return self.guarantee
+
+    @property
+    def f1(self) -> float:
+        recall, precision = self.recall or 0, self.precision or 0
+        return 2 * recall * precision / (recall + precision) if recall else 0.0
 
 
 def save(folder: Path, name: str, content: object) -> None:

@@ -44,6 +44,8 @@ def label_ages(replica: Replica, expiry: Expiry, seqs: Array, times: Array) -> A
         some = latest >= 0
         since_label = np.abs(now[some] - replica.clocks(labels[latest[some]]))
         ages[some] = np.minimum(ages[some], since_label)
+        # The rest of its transaction is about to label such an event.
+        ages[replica.graph.transaction_of[replica.graph.rows_of(seqs)] != NONE] = 0
     return ages
 
 

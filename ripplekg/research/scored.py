@@ -2,15 +2,14 @@
 
 import numpy as np
 
+from ripplekg.calibration.floors import published_at
 from ripplekg.calibration.sweep import (
-    EVENTS_AT_ONCE,
     SUMS,
     Sweep,
     gains_of,
     spread_over_boxes,
     summed,
 )
-from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.engine import Engine
 from ripplekg.inference.labels import Labels
 from ripplekg.storage.arrays import Array
@@ -29,11 +28,4 @@ def sweep_apart(found: Array, labels: Labels, grid: Array, hops: int) -> Sweep:
 
 def all_candidates(engine: Engine, labels: Labels) -> Array:
     """The scored changes that thresholds of 0 would publish, as far as they can be judged."""
-    parts = [np.empty(0, CHANGE)]
-    for start in range(0, len(labels.complete), EVENTS_AT_ONCE):
-        batch = labels.batch.take(slice(start, start + EVENTS_AT_ONCE))
-        for hop in engine.cascade(batch, [0.0] * engine.hops):
-            parts.append(changes_of(hop.candidates))
-            parts[-1]["event"] += start
-    found = np.concatenate(parts)
-    return np.asarray(found[~labels.cut[found["event"]]])
+    return published_at(engine, labels, (0.0,) * engine.hops)

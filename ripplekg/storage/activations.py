@@ -12,12 +12,14 @@ from ripplekg.messages import Activation, Heartbeat, LogRecord, encoder
 from ripplekg.storage.store import Store
 from ripplekg.times import FOREVER
 
+LOGGED_AT = "logged at"
+
 
 class Activations(list[tuple[int, Activation]]):
     """Each activation with its seq, oldest first. All that is here follows from the log alone."""
 
     def __init__(self, store: Store | None) -> None:
-        self._store = store
+        self._store, self._marks = store, store.marks if store else {}
         self.received: dict[int, int] = {}  # by seq: when the log received the activation
         self.choices: set[int] = set()  # those of `chosen.json` that have been carried out
         self.heartbeat: Heartbeat | None = None  # the latest of the trainer that holds the lease
@@ -26,6 +28,11 @@ class Activations(list[tuple[int, Activation]]):
                 self._add(seq, received, msgspec.json.decode(body, type=Activation))
             for (body,) in store.query("FROM heartbeats ORDER BY rowid DESC LIMIT 1"):
                 self.heartbeat = msgspec.json.decode(body, type=Heartbeat)
+
+    @property
+    def logged_at(self) -> int:
+        """When the latest record came onto the log. Heartbeats keep this close to the present."""
+        return self._marks.get(LOGGED_AT, 0)
 
     @property
     def active(self) -> Activation | None:
@@ -58,6 +65,7 @@ class Activations(list[tuple[int, Activation]]):
         A decision is ignored if its trainer has lost the lease, or if it was made on an activation
         that has since been replaced. A lease that has run out withdraws the promise.
         """
+        self._marks[LOGGED_AT] = max(self.logged_at, record.received)
         wanted = record.activation if record.replaces in (None, self.active_since) else None
         if beat := record.heartbeat:
             if self.heartbeat is None or self.heartbeat.trainer in (beat.trainer, beat.succeeds):

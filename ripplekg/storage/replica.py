@@ -115,6 +115,13 @@ class Replica:
         """The last offset of an input partition that the log is known to hold."""
         return logged_offset(topic, partition, self._marks)
 
+    def ids_at(self, seqs: Array) -> list[str]:
+        """The ids of the events at these seqs, but for those that have since come again."""
+        receipts = self.receipts
+        # Each event takes a seq, so no more than so many can have come since the first of these.
+        places = receipts.latest(self.seq - int(seqs.min(initial=self.seq)) + 1)
+        return receipts.ids(places[np.isin(receipts.seqs(places), seqs)])
+
     def activation_at(self, seq: int) -> Activation | None:
         """The activation that was in force at a seq."""
         return self.activations.span_at(seq)[0]

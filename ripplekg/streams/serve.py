@@ -53,7 +53,7 @@ def run_trainer(settings: Settings, with_worker: bool) -> None:
     cluster, truth = Cluster(settings), Truth(settings)
     check_trainable(settings)
     if not settings.rules:
-        say("Without --rules, cascades are learned from feedback alone")
+        say("Cascades are learned from feedback, and from what events' transactions changed")
     with _only_trainer(Path(settings.home)), cluster.explaining_errors(), ExitStack() as stack:
         run_until_signal(partial(_serve, cluster, truth, stack if with_worker else None))
 

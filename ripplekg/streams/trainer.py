@@ -30,6 +30,7 @@ from ripplekg.training.supervisor import Decision, Result, Supervisor
 _TURN_SECONDS = 0.5
 _BACKFILL_QUIET_SECONDS = 8  # so that history is trained on once, when all of it is there
 _RETRY_SECONDS = 300
+_OPEN_TRANSACTIONS = 1000  # looked at; an older one ends with the next regular heartbeat
 _REPORTING_SHARE = 0.1  # of the time, at most
 
 
@@ -58,6 +59,7 @@ class Trainer:
         self._supervisor = Supervisor(
             replica, truth, settings, self._registry, store.published, self._jobs, self._on_training
         )
+        self._transaction_timeout = parse_duration(settings.transaction_timeout)
         self._feed: ChangeFeed | None = None
         self._log_read_at = now()  # when the last record that has been read came onto the log
         self._retry_at: float | None = None
@@ -117,7 +119,10 @@ class Trainer:
     async def _write(self, decision: Decision, leaving: bool = False) -> None:
         """Put a decision on the log, with the heartbeat that makes it count, and apply it."""
         log, end = self._follower.log, 0
-        if decision.activation or leaving or self._lease.is_due(decision.attempt):
+        # On a quiet log, only a heartbeat can show that a transaction has ended.
+        is_quiet = now() - self.replica.activations.logged_at > self._transaction_timeout
+        is_due = self._lease.is_due(decision.attempt) or (is_quiet and self._has_open_transaction())
+        if decision.activation or leaving or is_due:
             checked_at = min(self._log_read_at if log.lag() else now(), self._sets.read_until())
             beat = self._lease.heartbeat(
                 checked_at, decision.attempt, self._published_rows(), leaving
@@ -127,6 +132,10 @@ class Trainer:
             end = await log.append(decision.sure, automatic=True)
         while self.replica.offset < end:
             await self._take_in(await self._follower.follow(wait=1), [])
+
+    def _has_open_transaction(self) -> bool:
+        latest = self.replica.transaction_received[-_OPEN_TRANSACTIONS:].max(initial=0)
+        return bool(latest + self._transaction_timeout > self.replica.activations.logged_at)
 
     async def _commit(self) -> None:
         self._store.spared_sets = self._supervisor.monitor.evidence()

@@ -7,7 +7,8 @@ from prometheus_client import CollectorRegistry, Counter
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ripplekg.calibration.coverage import Outcome, coverage_of, recall_by_group
+from ripplekg.calibration.coverage import coverage_of, recall_by_group
+from ripplekg.calibration.outcomes import Outcome
 from ripplekg.inference.promise import present_label_age
 from ripplekg.messages import Doubt
 from ripplekg.settings import Settings
@@ -80,15 +81,26 @@ class TrainerMetrics(Collector):
         calibration = model.calibration if model else None
         verdict, expiry = supervisor.verdict(), active.expiry if active else None
         label_age = present_label_age(replica, expiry) if expiry else None
+        promise = active.guarantee if active and set(doubts) <= {"not_calibrated"} else None
         evidence = {
             "recall": 1 if "alarm" in doubts else verdict.alarm.evidence,
-            "sure": 1 if active and active.sure_alarm else verdict.sure_alarm.evidence,
+            "sure": 1 if active and active.sure_changed_at else verdict.sure_alarm.evidence,
             "forecast": 1
             if active and active.forecast_alarm
             else supervisor.forecast_alarm.evidence,
         }
         self._of_state = [
             _gauge("coverage_target", "The promised recall.", 1 - settings.alpha),
+            _gauge(
+                "coverage_recall_floor",
+                "The published floor on recall.",
+                promise.recall_at_least if promise else None,
+            ),
+            _gauge(
+                "coverage_precision_floor",
+                "That on precision.",
+                promise.precision_at_least if promise else None,
+            ),
             _gauge("forecast_target", "The promised coverage.", 1 - settings.forecast_alpha),
             _gauge(
                 "doubt",

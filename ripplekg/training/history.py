@@ -1,7 +1,7 @@
 """Training from a file of history: where it is split, and where its labels come from."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +34,15 @@ def split_of(
     own: tuple[int, int] | None = None,
     train_until: int | None = None,
     calibrate_until: int | None = None,
+    labelled: Container[str] | None = None,
 ) -> Split:
-    """Bounds that are not given are the dataset's `own`, or fall at 70% and 85% of the events."""
-    times = [parse_time(event.time) for event in events]
+    """Bounds that are not given are the dataset's `own`, or fall at 70% and 85% of the labels.
+
+    Unless all events are labelled, `labelled` has the ids of those with feedback. A transaction
+    counts as one label. With no labels at all, events take their place.
+    """
+    first, end = parse_time(events[0].time), parse_time(events[-1].time) + 1
+    times = _label_times(events, labelled) or [parse_time(event.time) for event in events]
 
     def bound(share: float, after: int, before: int) -> int:
         """A time that splits the events of a period, leaving some on the earlier side."""
@@ -60,13 +66,22 @@ def split_of(
     if calibrate_until is None:
         middle = min(bound(0.5, train_until, FOREVER), max(last, train_until))
         calibrate_until = own_calibrate if own_calibrate > train_until else middle
-    if train_until <= times[0]:
+    if train_until <= first:
         raise RippleError(
             f"there is nothing to train on before {format_time(train_until)}: the first event is"
-            f" at {format_time(times[0])}"
+            f" at {format_time(first)}"
         )
-    end = times[-1] + 1
     return Split(min(train_until, end), min(calibrate_until, end))
+
+
+def _label_times(events: Sequence[Event], labelled: Container[str] | None) -> list[int]:
+    if labelled is None:
+        return []
+    firsts: dict[tuple[object, object], str] = {}
+    for event in events:
+        if event.transaction or event.id in labelled:
+            firsts.setdefault((event.transaction, event.transaction or event.id), event.time)
+    return list(map(parse_time, firsts.values()))
 
 
 def cut_at(entries: Sequence[Entry], time: int) -> tuple[Sequence[Entry], Sequence[Entry]]:
@@ -89,9 +104,10 @@ def material_from(
     is_early = receipts.times(np.arange(len(receipts))) < split.train_until
 
     def labels_of(chosen: Array) -> Labels:
-        ids = receipts.ids(np.flatnonzero(chosen)[-_MOST_EVENTS:])
-        due = truth.due(replica, ids, split.calibrate_until)
-        return truth.latest_labels(replica, due, _MOST_EVENTS, _MOST_UPDATES)
+        places = np.flatnonzero(chosen)[-_MOST_EVENTS:]
+        return truth.latest_labels(
+            replica, places, _MOST_EVENTS, _MOST_UPDATES, split.calibrate_until
+        )
 
     with progress_bar("Labelling"):
         fit, held_out = labels_of(is_early), labels_of(~is_early)

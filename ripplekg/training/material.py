@@ -41,14 +41,19 @@ def material_of(
     train_until: int,
     calibrate_until: int,
 ) -> Material:
-    """Put partial feedback into `fit`, and keep in `held_out` only what can certify."""
+    """Put partial feedback into `fit`, and keep in `held_out` only what can certify.
+
+    That excludes the rest of a transaction that began in `fit`, whose labels have seen it.
+    """
     times = replica.receipts.times(replica.receipts.latest(_FORECAST_WINDOW))
     observed = np.sort(times[times + parse_duration(settings.forecast_horizon) < calibrate_until])
     count = min(_HELD_OUT_FORECASTS, len(observed) // 4 + 1)
     return Material(
         replica.graph,
         truth.with_partial_feedback(replica, fit),
-        held_out.take(can_certify(replica, held_out, settings)),
+        held_out.take(
+            can_certify(replica, held_out, settings) & ~np.isin(held_out.units, fit.units)
+        ),
         train_until,
         calibrate_until,
         forecast_until=int(observed[-count]) if len(observed) else train_until,
@@ -60,13 +65,5 @@ def can_certify(replica: Replica, labels: Labels, settings: Settings) -> Array:
     """For each label, whether it is complete and, under `audit_only`, of an audited event."""
     if not settings.audit_only:
         return labels.complete.copy()
-    audited = [is_audited(one, settings.audit_share) for one in ids_at(replica, labels.batch.seqs)]
+    audited = [is_audited(one, settings.audit_share) for one in replica.ids_at(labels.batch.seqs)]
     return np.asarray(labels.complete & np.array(audited, bool))
-
-
-def ids_at(replica: Replica, seqs: Array) -> list[str]:
-    """The ids of the events at these seqs."""
-    receipts = replica.receipts
-    # Each event takes a seq, so no more than so many can have come since the first of these.
-    places = receipts.latest(replica.seq - int(seqs.min(initial=replica.seq)) + 1)
-    return receipts.ids(places[np.searchsorted(receipts.seqs(places), seqs)])

@@ -16,12 +16,13 @@ from ripplekg.settings import Settings
 from ripplekg.storage.arrays import Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, parse_duration
-from ripplekg.training.material import Material, can_certify, ids_at, material_of
+from ripplekg.training.material import Material, can_certify, material_of
 from ripplekg.training.standing import ModelInService
 
 # Training reads no more than this, so that its cost does not grow with the history.
-_WINDOW_EVENTS, _WINDOW_CASCADES, _WINDOW_UPDATES = 300_000, 6000, 1_000_000
-_MOST_HELD_OUT_CASCADES = 1000
+# A unit is an event with a true cascade, or a transaction of such events.
+_WINDOW_EVENTS, _WINDOW_UNITS, _WINDOW_UPDATES = 300_000, 6000, 1_000_000
+_MOST_HELD_OUT_UNITS = 1000
 _EVENTS_FOR_FORECASTS = 2000  # with no labels, a first model is worth making from here on
 _SETUP = ("alpha", "delta", "hops", "scorer", "follow", "lifetimes", "audit_only", "forecast")
 
@@ -59,6 +60,8 @@ class Schedule:
     ) -> str | None:
         """Why a training is due, if one is."""
         replica, doubts = self._replica, standing.doubts
+        if model and model.is_at_its_best and self.setup == (last.setup or self.setup):
+            doubts = tuple(one for one in doubts if one != "not_calibrated")
         if self.setup != last.setup and (mendable := set(doubts) - {*DRIFT, "stale_labels"}):
             return min(mendable)
         patience = self._labels_needed(1 / 2) // 2 * 2 ** min(last.failures, 5)
@@ -104,8 +107,8 @@ class Schedule:
         self, standing: Activation, incumbent: ModelInService | None, needed: int
     ) -> Material:
         replica, truth, settings = self._replica, self._truth, self._settings
-        ids = truth.due(replica, replica.receipts.ids(replica.receipts.latest(_WINDOW_EVENTS)))
-        labels = truth.latest_labels(replica, ids, _WINDOW_CASCADES, _WINDOW_UPDATES)
+        window = replica.receipts.latest(_WINDOW_EVENTS)
+        labels = truth.latest_labels(replica, window, _WINDOW_UNITS, _WINDOW_UPDATES)
         train_from = -FOREVER
         # After an alarm the world has changed, and older labels teach what is no longer so.
         if incumbent and "rules_changed" not in standing.doubts:
@@ -115,13 +118,17 @@ class Schedule:
                 labels = labels.take(labels.batch.seqs >= standing.changed_at)
             else:
                 labels = labels.take(labels.batch.views["time"] >= train_from)
-        labels = labels.latest_cascades(_WINDOW_CASCADES)
+        starts, _ = _units_with_cascades(labels, labels.sizes > 0)
+        if len(starts) > _WINDOW_UNITS:
+            labels = labels.take(np.arange(starts[-_WINDOW_UNITS], len(labels.complete)))
 
+        # The latest quarter of the units is held out, and more if it has too few cascades.
         usable = can_certify(replica, labels, settings) & (labels.sizes > 0)
-        total = int(usable.sum())
-        cascades = np.flatnonzero(usable & self._unseen_by(incumbent, labels))
-        wanted = min(max(total // 4, 2 * needed), _MOST_HELD_OUT_CASCADES, total // 2)
-        first = cascades[-wanted:][0] if wanted and len(cascades) else len(usable)
+        total = len(np.unique(labels.units[usable]))
+        starts, sizes = _units_with_cascades(labels, usable & self._unseen_by(incumbent, labels))
+        enough = int(np.searchsorted(np.cumsum(sizes[::-1]), 2 * needed)) + 1
+        wanted = min(max(total // 4, enough), _MOST_HELD_OUT_UNITS, total // 2)
+        first = starts[-wanted:][0] if wanted and len(starts) else len(usable)
         is_late = np.arange(len(usable)) >= first
         fit, held_out = labels.take(~is_late), labels.take(is_late)
         held_out = held_out.take(self._unseen_by(incumbent, held_out))
@@ -134,7 +141,7 @@ class Schedule:
         if forecast and forecast.train_until <= replica.clock:
             forecast_until = max(material.forecast_until, forecast.train_until)
             material = material._replace(forecast_until=forecast_until)
-        fitted_through = next(iter(ids_at(replica, last_fitted)), None)
+        fitted_through = next(iter(replica.ids_at(last_fitted)), None)
         return material._replace(train_from=train_from, fitted_through=fitted_through)
 
     def _unseen_by(self, model: ModelInService | None, labels: Labels) -> Array:
@@ -145,3 +152,11 @@ class Schedule:
         if last and (receipt := self._replica.receipts.get(last)):
             return np.asarray(labels.batch.seqs > receipt.seq)
         return np.asarray(labels.batch.views["time"] > model.design.train_until)
+
+
+def _units_with_cascades(labels: Labels, counted: Array) -> tuple[Array, Array]:
+    """For each unit that has counted events, in order: its first place, and how many it has."""
+    _, starts, owners = np.unique(labels.units, return_index=True, return_inverse=True)
+    sizes, order = np.bincount(owners[counted], minlength=len(starts)), np.argsort(starts)
+    order = order[sizes[order] > 0]
+    return starts[order], sizes[order]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from ripplekg.calibration.monitor import Verdict
-from ripplekg.inference.activation import activation_of
+from ripplekg.inference.activation import DRIFT, activation_of
 from ripplekg.inference.model import Calibration, Design, calibration_in, design_in
 from ripplekg.inference.promise import Landmarks
 from ripplekg.messages import Activation, Doubt
@@ -33,31 +33,41 @@ class ModelInService(NamedTuple):
         landmarks = Landmarks(graph, design, calibration)
         return cls(calibrated, design, calibration, landmarks, can_continue(folder, settings))
 
+    @property
+    def is_at_its_best(self) -> bool:
+        """Whether its floors stand, with the target out of reach: more labels would not meet it."""
+        promise = self.calibration.guarantee
+        return bool(promise.recall_at_least and (self.calibration.recall or 0) < 1 - promise.alpha)
+
 
 def steered(
-    calibrated: Activation, verdict: Verdict, doubts: set[Doubt], earlier: Activation
+    base: Activation,
+    calibration: Calibration,
+    verdict: Verdict,
+    doubts: set[Doubt],
+    earlier: Activation,
 ) -> Activation:
     """A model's activation, with its thresholds under control and the promise less these doubts.
 
     `earlier` has the alarms that rang before. Those stand, whatever labels are still remembered.
     """
-    doubts = doubts.copy()
-    if not calibrated.guarantee.certified:
-        doubts.add("not_calibrated")
-    if verdict.control.saturated:
-        doubts.add("saturated")
-    changed_at = earlier.changed_at or (verdict.changed_at if verdict.alarm.ringing else None)
-    if changed_at:
-        doubts.add("alarm")
+    changed_at = earlier.changed_at or verdict.changed_at
+    doubts = doubts | {
+        doubt
+        for doubt, stands in zip(DRIFT, (changed_at, verdict.control.saturated), strict=True)
+        if stands
+    }
+    thresholds = verdict.control.thresholds(calibration.thresholds)
     wanted = replace(
-        calibrated,
-        thresholds=verdict.control.thresholds(calibrated.thresholds),
+        base,
+        thresholds=thresholds,
+        guarantee=calibration.guarantee_at(thresholds),
         changed_at=changed_at,
-        sure_alarm=earlier.sure_alarm or verdict.sure_alarm.ringing,
+        sure_changed_at=earlier.sure_changed_at or verdict.sure_changed_at,
         forecast_alarm=earlier.forecast_alarm,
     )
     for doubt in sorted(doubts):
         wanted = wanted.doubted(doubt)
-    if wanted.sure_alarm:
+    if wanted.sure_changed_at:
         wanted = replace(wanted, sure_threshold=None)
     return wanted.without_forecast_promise() if wanted.forecast_alarm else wanted

@@ -5,7 +5,7 @@ attempts to train are kept on the log, so a restart changes no decision.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
@@ -100,18 +100,15 @@ class Supervisor:
         self.forecast_alarm = Alarm()
         self.forecasts: dict[str, float] = {}
 
-    def take_in(self, records: Sequence[LogRecord], sets: Iterable[UpdateSet]) -> None:
+    def take_in(self, records: Sequence[LogRecord], sets: Sequence[UpdateSet]) -> None:
         """Note log records that the replica has applied, and sets that have been published."""
-        event_ids: list[str] = []
-        for record in records:
-            event_ids += (feedback.event_id for _, feedback in record.feedback)
         if any(record.retracted for record in records):
             self.monitor.drop_retracted()
-        for one in sets:
-            event_ids.append(one.event_id)
-            if self._settings.apply_sure and one.updates and (sure := _sure_part(one)):
+        for one in sets if self._settings.apply_sure else ():
+            if one.updates and (sure := _sure_part(one)):
                 self._sure.append((one.seq, sure))
-        self.monitor.note(event_ids)
+        said = [feedback.event_id for record in records for _, feedback in record.feedback]
+        self.monitor.note([*said, *(one.event_id for one in sets)])
 
     def step(self) -> Decision:
         """The whole way from a label to a new model."""
@@ -160,7 +157,9 @@ class Supervisor:
     def verdict(self) -> Verdict:
         """What the labels say of the promise of the model in service."""
         model = self.model
-        return self.monitor.verdict(model.calibrated.guarantee.alpha) if model else Verdict()
+        return (
+            self.monitor.verdict(model.calibrated.guarantee.promised_loss) if model else Verdict()
+        )
 
     def standing(self) -> Activation:
         """The activation that the model in service should have."""
@@ -171,9 +170,15 @@ class Supervisor:
             return replace(active, guarantee=promise, doubts=()).doubted("no_model")
         verdict = self.verdict()
         # Corrected labels can take an alarm back, but forgotten ones cannot.
-        if active.changed_at and not verdict.alarm.ringing:
-            is_corrected = self.monitor.remembers(active.changed_at)
-            active = replace(active, changed_at=None) if is_corrected else active
+        remembers = self.monitor.remembers
+        if active.changed_at and not verdict.changed_at and remembers(active.changed_at):
+            active = replace(active, changed_at=None)
+        if (
+            active.sure_changed_at
+            and not verdict.sure_changed_at
+            and remembers(active.sure_changed_at)
+        ):
+            active = replace(active, sure_changed_at=None)
         if self._forecasts_failed == self._replica.activations.model_since:
             active = replace(active, forecast_alarm=True)
         return self._activation(model, verdict, active)
@@ -200,7 +205,7 @@ class Supervisor:
             replica, calibrated.expiry, self.monitor.latest_label
         ):
             doubts.add("stale_labels")
-        return steered(calibrated, verdict, doubts, earlier)
+        return steered(calibrated, model.calibration, verdict, doubts, earlier)
 
     def doubts(self, standing: Activation) -> tuple[Doubt, ...]:
         """The doubts of an activation, and those that workers find for each event themselves."""
@@ -243,28 +248,30 @@ class Supervisor:
             self._failed = run.attempt
             self._end_training(run, "failed", str(error))
             return standing, attempt
-        certified, doubts = model.calibrated.guarantee.certified, set(self.doubts(standing))
-        failures = 0 if certified else run.attempt.failures + run.is_test
+        promise, doubts = model.calibrated.guarantee, set(self.doubts(standing))
+        failures = 0 if promise.certified else run.attempt.failures + run.is_test
         attempt = replace(run.attempt, failures=failures)
         if standing.model == version:
             self._end_training(run, "promoted", version)
         # An operator's choice, made while the job ran, stands. So does a standing promise.
-        elif self._registry.choice() != run.choice or not (certified or doubts):
+        elif self._registry.choice() != run.choice or _gives_up(
+            promise, standing.guarantee, doubts
+        ):
             self._end_training(run, "not_promoted", version)
         else:
             self._run = run._replace(version=version)
             # A routine successor inherits the evidence; a repair is judged afresh.
-            is_repair = certified and bool(doubts - {"stale_labels"})
+            is_repair = bool(promise.promised_loss and doubts - {"stale_labels"})
             name = int(version, 16) + run.attempt.seq
             return self._successor(model, replace(standing, chosen_at=name), is_repair), attempt
         return standing, attempt
 
     def _successor(self, model: ModelInService, standing: Activation, afresh: bool) -> Activation:
-        earlier = replace(standing, fresh_start=afresh, sure_alarm=False, forecast_alarm=False)
+        earlier = replace(standing, fresh_start=afresh, sure_changed_at=None, forecast_alarm=False)
         if afresh:
             return self._activation(model, Verdict(), replace(earlier, changed_at=None))
-        verdict = self.monitor.verdict(model.calibrated.guarantee.alpha)
-        return self._activation(model, verdict._replace(sure_alarm=Alarm()), earlier)
+        verdict = self.monitor.verdict(model.calibrated.guarantee.promised_loss)
+        return self._activation(model, verdict._replace(sure_changed_at=None), earlier)
 
     def _end_training(self, run: _Run, result: Result, outcome: str) -> None:
         self._run = None
@@ -291,7 +298,7 @@ class Supervisor:
         if not waiting or wanted.sure_threshold is None:
             return []
         withdrawn = self._replica.activations.latest(
-            lambda one: one.sure_alarm or set(one.doubts).intersection(_REFUTING)
+            lambda one: one.sure_changed_at or set(one.doubts).intersection(_REFUTING)
         )
         return [feedback for seq, feedback in waiting if seq > withdrawn]
 
@@ -314,6 +321,13 @@ class Supervisor:
             )
         self._models = {version: model}
         return model
+
+
+def _gives_up(new: Guarantee, old: Guarantee, doubts: set[Doubt]) -> bool:
+    """Whether a new model would end a promise that stands: the target's, or the floors'."""
+    if new.certified or doubts - {"not_calibrated"}:
+        return False
+    return old.certified or bool(old.recall_at_least and not new.recall_at_least)
 
 
 def relations_in_use(graph: Graph) -> set[str]:

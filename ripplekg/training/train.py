@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ripplekg.calibration.forecast import calibrate_forecast
 from ripplekg.calibration.thresholds import calibrate
+from ripplekg.calibration.truth import NO_LABELS
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.model import (
     Calibration,
@@ -21,7 +22,7 @@ from ripplekg.messages import Guarantee
 from ripplekg.progress import progress_bar, say, warn
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
-from ripplekg.times import parse_duration
+from ripplekg.times import format_time, parse_duration
 from ripplekg.training.cascade_fit import fit_cascades
 from ripplekg.training.material import Material
 
@@ -70,11 +71,11 @@ def _best_cascades(
     guide = material.fit.latest_cascades(GUIDE_CASCADES)
     with progress_bar("Calibrating"):
         engines = (load_engine(rival, material.graph, settings.provider) for rival in rivals)
-        share = material.delta_share / len(rivals)
-        new, *old = (calibrate(e, material.held_out, guide, settings, share) for e in engines)
+        shares = len(rivals), material.delta_share
+        new, *old = (calibrate(e, material.held_out, guide, settings, *shares) for e in engines)
 
     def shortfall(one: Calibration) -> tuple[bool, float]:
-        return (False, one.mistakes) if one.guarantee.certified else (True, -(one.recall or 0))
+        return (False, one.mistakes) if one.guarantee.certified else (True, -one.f1)
 
     if previous and shortfall(old[0]) < shortfall(new):
         say("The model in service predicts cascades better, and stays, with new thresholds")
@@ -124,7 +125,10 @@ def _publish(registry: Registry, folder: Path, calibration: Calibration, materia
     calibration.landmarks = landmarks_of(material.graph, time, lifetimes)
     calibration.rules = material.pack.digest if material.pack else None
     if not len(material.fit.complete) + len(material.held_out.complete):
-        warn("there are no labels, so no cascades: give --rules PACK or feedback to learn them")
+        warn(f"there are no labels, so no cascades: {NO_LABELS}")
+    elif not material.fit.sizes.any() and not design_in(folder).patterns:
+        until = format_time(material.train_until)
+        warn(f"no event before {until} has a labelled cascade to learn from: see --train-until")
     elif calibration.reason:
         warn(f"recall is not certified: {calibration.reason}")
     if calibration.forecast and calibration.forecast.reason:

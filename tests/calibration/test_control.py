@@ -6,11 +6,11 @@ from ripplekg.calibration.control import ALARM_HORIZON, alarm_after, control_aft
 
 
 def alarm_on(losses):
-    return alarm_after(np.array(losses, float), np.ones(len(losses)), alpha=0.1, delta=0.05)
+    return alarm_after(np.array(losses, float), alpha=0.1, delta=0.05)
 
 
 def control_on(losses):
-    return control_after(np.array(losses, float), np.ones(len(losses)), alpha=0.1)
+    return control_after(np.array(losses, float), alpha=0.1)
 
 
 def test_without_drift_the_alarm_rings_in_at_most_a_delta_share_of_streams():

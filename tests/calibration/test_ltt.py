@@ -81,9 +81,8 @@ def test_the_choice_has_the_fewest_mistakes_and_not_the_smallest_sets():
 
 def test_the_sure_tier_needs_its_labels_and_stops_where_errors_begin():
     def trial(events, wrong_from=13):
-        return TierTrial(
-            np.full(13, events), np.where(np.arange(13) >= wrong_from, 0.2 * events, 0)
-        )
+        losses = np.where(np.arange(13) >= wrong_from, 0.2 * events, 0)
+        return TierTrial(np.full(13, events), losses, [np.ones(events)] * 13)
 
     assert choose_level(trial(299, 7), trial(299, 7), 0.99, 0.05) == (0.95, "")
     level, reason = choose_level(trial(298), trial(298), 0.99, 0.05)

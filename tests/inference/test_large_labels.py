@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ripplekg.calibration import truth as truth_module
-from ripplekg.calibration.coverage import outcome_of
+from ripplekg.calibration.outcomes import outcomes_of
 from ripplekg.calibration.sweep import sweep
 from ripplekg.calibration.truth import Truth
 from ripplekg.inference.engine import Engine
@@ -40,17 +40,19 @@ def test_it_counts_as_missed_in_calibration_and_in_coverage(world):
     swept = sweep(engine, truth.labels(replica, ASKED), np.array([0.0]))
     assert (swept.cascades, swept.loss[0], swept.false[0]) == (3, pytest.approx(1), 0)
     fields = {"model": "m", "truncated": True, "guarantee": Guarantee(0.1, 0.05, True)}
-    published = UpdateSet(event_id="hub", event=None, seq=1, updates=[], **fields)
-    assert outcome_of(published, truth.cascades(replica, ASKED)["hub"]).loss == 1
+    seq = replica.receipts["hub"].seq
+    published = UpdateSet(event_id="hub", event=None, seq=seq, updates=[], **fields)
+    [outcome] = outcomes_of(replica, truth, np.array([seq]), [published])
+    assert (outcome.true, outcome.loss) == (1, 1)
 
 
 def test_labelling_backwards_stops_when_it_has_enough(world, monkeypatch):
     monkeypatch.setattr(truth_module, "_EVENTS_AT_ONCE", 1)
     replica, truth = world
-    whole = truth.labels(replica, ASKED)
-    joined = truth.latest_labels(replica, ASKED, most_cascades=10, most_changes=1000)
+    whole, places = truth.labels(replica, ASKED), replica.receipts.places(ASKED)
+    joined = truth.latest_labels(replica, places, most_cascades=10, most_changes=1000)
     assert named(replica.graph, joined.changes) == named(replica.graph, whole.changes)
     assert joined.batch.events.tolist() == whole.batch.events.tolist()
     for most, kept in (((1, 1000), 2), ((10, 50), 1)):
-        seqs = truth.latest_labels(replica, ASKED, *most).batch.seqs
+        seqs = truth.latest_labels(replica, places, *most).batch.seqs
         assert seqs.tolist() == whole.batch.seqs[-kept:].tolist()

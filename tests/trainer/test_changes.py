@@ -80,7 +80,6 @@ def test_a_retracted_event_leaves_the_graph_and_the_labels(replica):
     assert live(restored) == {("a", "r", "x")}
     for settings in (Settings(), Settings(rules="yago")):
         assert np.array_equal(Truth(settings).labels(restored, ["1", "2"]).batch.seqs, [3])
-        assert list(Truth(settings).cascades(restored, ["1", "2"])) == ["2"]
 
 
 def test_a_mass_of_lapses_comes_in_parts(replica, monkeypatch):
