@@ -16,8 +16,14 @@ from tests.streams.harness import Site, until
 from tests.trainer.loop import Loop
 from tests.world import event
 
-# A new title cannot be foreseen, so a recall of 0.9 is out of reach at any useful precision.
-EVENTS = events_of(transactions(0, 700))
+
+def with_badges(count):
+    """Nobody can foresee the number of a badge, so a recall of 0.9 is out of reach."""
+    for number, changes in enumerate(transactions(0, count)):
+        yield [*changes, ("add", changes[0][1], "has", f"badge {number}")][: 3 + number % 2]
+
+
+EVENTS = events_of(with_badges(700))
 HISTORY = [one for one in EVENTS if int(one.transaction[1:]) < 600]
 LATER = EVENTS[len(HISTORY) :]
 
@@ -41,9 +47,9 @@ def test_a_replay_needs_no_flag_and_publishes_floors_that_hold(in_process):
     report, sets = in_process
     [promise] = {json.dumps(json.loads(one)["guarantee"]) for one in sets}
     promise, coverage = json.loads(promise), report["coverage"]
-    assert not promise["certified"] and coverage["f1"] > 0.7
-    assert 0.3 < promise["recall_at_least"] <= coverage["recall"]
-    assert 0.3 < promise["precision_at_least"] <= coverage["precision"]
+    assert not promise["certified"] and coverage["f1"] > 0.5
+    assert 0.2 < promise["recall_at_least"] <= coverage["recall"]
+    assert 0.2 < promise["precision_at_least"] <= coverage["precision"]
     assert report["verdict"].endswith("which held.")
 
 
@@ -52,7 +58,7 @@ def test_kafka_gives_the_same_sets(in_process, broker, tmp_path):
 
 
 def test_follow_takes_the_place_of_transactions(in_process, tmp_path):
-    report, _ = replayed(tmp_path, events_of(transactions(0, 700), named=False), "--follow", "1h")
+    report, _ = replayed(tmp_path, events_of(with_badges(700), named=False), "--follow", "1h")
     assert report["coverage"]["f1"] == pytest.approx(in_process[0]["coverage"]["f1"], abs=0.1)
 
 
