@@ -54,6 +54,7 @@ class Monitor:
         self._outcomes: dict[int, Outcome] = {}  # by the event's seq
         self._label_seqs: dict[int, int] = {}  # likewise: where on the log its feedback came
         self._named = 0
+        self.revision = 0  # grows whenever an outcome comes, changes or goes
         self._waiting = np.empty(0, np.int64)  # seqs of events that label themselves, rising
         self._judged_at: dict[int, int] = {}  # by transaction: the log's seq when it was measured
         self._horizons = 0, 0  # the first seqs that count, of events and of feedback
@@ -194,7 +195,7 @@ class Monitor:
             yield from (one for one in sets if one.audit or not self._settings.audit_only)
 
     def _drop(self, seq: int) -> None:
-        self._verdict = None
+        self._verdict, self.revision = None, self.revision + 1
         self._label_seqs.pop(seq, None)
         if old := self._outcomes.pop(seq, None):
             self._named -= len(old.found) + len(old.missed)

@@ -63,7 +63,8 @@ class Trainer:
         self._feed: ChangeFeed | None = None
         self._log_read_at = now()  # when the last record that has been read came onto the log
         self._retry_at: float | None = None
-        self._report_at, self._has_news = 0.0, True
+        self._report_at, self._sets_read = 0.0, 0
+        self._reported: object = None
         self._said: dict[str, str] = {}
         self.turned_at = time.monotonic()
 
@@ -96,7 +97,7 @@ class Trainer:
             self._log_read_at = records[-1].received
         if records or sets:
             await self._follower.in_thread(lambda: self._supervisor.take_in(records, sets))
-            self._has_news |= bool(sets) or any(not record.heartbeat for record in records)
+            self._sets_read += len(sets)
 
     async def _turn(self) -> None:
         """Decide on the log as far as it has been read, however fast it grows meanwhile."""
@@ -192,10 +193,11 @@ class Trainer:
             state = f"not certified: {reasons}" if doubts else "certified"
             self._say_once("doubts", f"Update sets are {state}")
         self._metrics.on_state(supervisor, self.replica, doubts, self._lease.is_held)
-        if self._has_news and (started := time.monotonic()) > self._report_at:
+        state = self.replica.seq, self._sets_read, supervisor.monitor.revision
+        if state != self._reported and (started := time.monotonic()) > self._report_at:
             supervisor.measure_forecasts()
             self._metrics.on_labels(supervisor, self.replica)
-            self._has_news = False
+            self._reported = state
             self._report_at = started + (time.monotonic() - started) / _REPORTING_SHARE
 
     def _say_once(self, topic: str, text: str | None) -> None:
