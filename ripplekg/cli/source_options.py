@@ -8,29 +8,32 @@ from typing import Any
 
 import click
 
-from ripplekg.cli.options import Command, Time
+from ripplekg.cli.options import Command, Duration, Time
 from ripplekg.errors import RippleError
 from ripplekg.settings import Settings, load_settings
 from ripplekg.sources.files import Paths
-from ripplekg.sources.options import DATE_FORMATS, FIELDS, ReadOptions
+from ripplekg.sources.options import COLUMNS, DATE_FORMATS, ReadOptions
+from ripplekg.times import parse_duration
 
 READING_SETTINGS = ("home", "rules", "max_future")
 
 _DATE_FORMATS = f"{', '.join(DATE_FORMATS)}, or a pattern such as %d.%m.%Y"
 _PARAMETERS = (
     click.option("--start", type=Time(), metavar="DATE", help="The date of step 0."),
+    click.option("--step", type=Duration(), help="The length of a step, as 15m.  [default: 1d]"),
     click.option("--at", type=Time(), help="The time of files that have none, such as a dump."),
     click.option(
         "--columns",
         multiple=True,
         metavar="FIELD=HEADER,...",
-        help=f"The columns that hold {', '.join(FIELDS)}.",
+        help=f"The columns that hold {', '.join(COLUMNS)}.",
     ),
     click.option(
         "--date-format",
         metavar="FORMAT",
         help=f"How times are written: {_DATE_FORMATS}.",
     ),
+    click.option("--keep-na", is_flag=True, help="NA, NULL and nan are names, not empty cells."),
     click.option("--encoding", default="utf-8", show_default=True, help="Of the text in SOURCE."),
     click.option(
         "--mirror",
@@ -51,7 +54,9 @@ def with_source(command: Command, required: bool = True) -> Command:
     def run(
         sources: tuple[str, ...],
         start: int | None,
+        step: str | None,
         at: int | None,
+        keep_na: bool,
         columns: tuple[str, ...],
         date_format: str | None,
         encoding: str,
@@ -59,9 +64,18 @@ def with_source(command: Command, required: bool = True) -> Command:
         **arguments: Any,
     ) -> None:
         settings = arguments.get("settings") or load_settings({})
-        options = read_options_of(settings, columns, date_format, encoding, FIELDS)
-        relations = _known_relations(settings)
-        options = replace(options, start=start, at=at, mirror=mirror, relations=relations)
+        options = read_options_of(settings, columns, date_format, encoding, COLUMNS)
+        if step and not parse_duration(step):
+            raise RippleError(f"--step must be longer than {step}")
+        options = replace(
+            options,
+            start=start,
+            step=parse_duration(step) if step else None,
+            at=at,
+            keep_na=keep_na,
+            mirror=mirror,
+            relations=_known_relations(settings),
+        )
         source = Paths(sources) if len(sources) > 1 else "".join(sources)
         command(source=source, read_options=options, **arguments)
 

@@ -40,6 +40,7 @@ class Rows:
     may_nest: bool = False  # whether `meta` may hold more than text
     transaction_in_meta: bool = False  # then an id hashes it once, with `meta`
     is_dump: bool = False  # they come before other events of their time
+    are_intervals: bool = False  # each delete ends the add before it
 
     def where(self, kept: Mask) -> "Rows":
         if kept.all():
@@ -61,6 +62,7 @@ class Batch:
     contents: pa.Array
     relations: Counter[str]  # as they were written
     is_dump: bool
+    intervals: pa.Table | None  # of each event its place, time, fact, and whether it is an end
 
 
 def rows_in_batch(rows: int, size: int) -> int:
@@ -124,7 +126,13 @@ def batch_of(
     counted = pc.value_counts(rows.fields["relation"].filter(is_valid)).flatten()
     relations = Counter(dict(zip(*(column.to_pylist() for column in counted), strict=True)))
     table = pa.table(keys | {"place": np.arange(len(contents))}).take(kept)
-    return Batch(table, contents.take(kept), relations, rows.is_dump)
+    intervals = None
+    if rows.are_intervals:
+        facts = joined(by_column.json_members((name, fields[name]) for name in _NAMES)).take(kept)
+        ends = pc.equal(fields["op"], "delete").take(kept)
+        intervals = table.select(["place", "time"]).append_column("fact", facts)
+        intervals = intervals.append_column("is_end", ends)
+    return Batch(table, contents.take(kept), relations, rows.is_dump, intervals)
 
 
 def _plainly_valid(fields: Columns, meta: pa.Array | None, contents: pa.Array) -> Mask:

@@ -34,7 +34,7 @@ class Benchmark:
         self._entities = _names(named.get("entity2id.txt"))
         self._relations = _names(named.get("relation2id.txt"))
         stamps = [{row[3] for _, row in _rows(part) if len(row) > 3} for part in self.parts]
-        times = _times(set().union(*stamps), options.start or 0)
+        times = _times(set().union(*stamps), options.start or 0, options.step or DAY)
         self._dates = {stamp: format_time(time) for stamp, time in times.items()}
         self.splits = _splits([sorted({times[s] for s in part if s in times}) for part in stamps])
 
@@ -81,14 +81,14 @@ def _name(names: dict[str, str], cell: str, field: str) -> str:
     return cell.replace("_", " ")
 
 
-def _times(stamps: set[str], start: int) -> dict[str, int]:
+def _times(stamps: set[str], start: int, length: int) -> dict[str, int]:
     """The time of each stamp that is a step or an ISO date."""
     step = math.gcd(*(int(stamp) for stamp in stamps if stamp.isdecimal())) or 1
     times = {}
     for stamp in stamps:
         with suppress(ValueError, OverflowError):  # reported when its row is read
             if stamp.isdecimal():
-                times[stamp] = parse_time(format_time(start + int(stamp) // step * DAY))
+                times[stamp] = parse_time(format_time(start + int(stamp) // step * length))
             else:
                 times[stamp] = parse_time(stamp)
     return times

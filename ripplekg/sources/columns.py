@@ -26,7 +26,10 @@ def mapped(column: pa.Array, function: Callable[[str], str | None]) -> pa.Array:
 
 def cleaned(column: pa.Array, blanks: tuple[str, ...]) -> pa.Array:
     """Trim the cells, and make null those that stand for no value."""
-    column = pc.utf8_trim_whitespace(column)
+    return nulled(pc.utf8_trim_whitespace(column), blanks)
+
+
+def nulled(column: pa.Array, blanks: tuple[str, ...]) -> pa.Array:
     is_blank = pc.is_in(column, pa.array(blanks))
     return pc.if_else(is_blank, NULL, column) if is_blank.true_count else column
 

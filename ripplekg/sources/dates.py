@@ -16,10 +16,19 @@ from ripplekg.times import DAY, SECOND, format_time, parse_time
 
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
-_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:[\d.]+)?(Z|[+-][\d:]+)?)?$"
+_TWO_DIGITS = r"(0[1-9]|[1-9]\d)"
+_ISO = rf"^\d{{4}}-{_TWO_DIGITS}-{_TWO_DIGITS}([T ]\d\d:\d\d(:[\d.]+)?(Z|[+-][\d:]+)?)?$"
 _COMPACT = re.compile(r"[12]\d{7}(\d{6})?")
 _DAY_AND_CLOCK = re.compile(r"(.*?)(?:[ T,]+(\d\d?:\d\d.*))?", re.DOTALL)
 _YEAR_LAST = re.compile(r"(?P<a>\d\d?)[-/. ]+(?P<b>\d\d?)[-/. ]+(?P<year>\d{4}|\d\d)\b")
+# Wikidata signs its years, writes 00 for what is not known, and may add the precision.
+_WIKIDATA = re.compile(r"\+?0*(\d{4})-(\d\d)-(\d\d)([T ][\d:.]+Z?)?(?:/\d\d?)?")
+_BEFORE_THE_ERA = re.compile(
+    r"^[-\u2212]\d+[-/. ]+\w+[-/. ]"  # -0044-03-15
+    r"|^[^:]*[/., ][-\u2212]\d+(?:$|[ T]\d\d?:)"  # 15 Mar -44
+    r"|(?<![a-z])B\.? ?C\.?(E\.?)?\b",
+    re.IGNORECASE,
+)
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y")}
 _DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
 _CLOCKS = tuple(
@@ -34,10 +43,17 @@ _RANGES = {"years": (1000, 2100), "unix": (1e8, 5e9), "unix-ms": (1e11, 5e12)}
 
 
 def looks_like_time(text: str) -> bool:
+    patterns = (NUMBER.fullmatch, _YEAR_LAST.match, _WIKIDATA.fullmatch)
     try:
-        return bool(NUMBER.fullmatch(text) or _YEAR_LAST.match(text) or _spelled(text, _DAYS))
+        return any(matches(text) for matches in patterns) or bool(_spelled(text, _DAYS))
     except ValueError:
         return False
+
+
+def why_unread(text: str) -> str:
+    if _BEFORE_THE_ERA.search(text):
+        return f"{text[:60]!r} is before the common era, and times start with the year 1"
+    return f"{text[:60]!r} is no date; --date-format names other spellings"
 
 
 class TimeColumn:
@@ -51,6 +67,7 @@ class TimeColumn:
     ) -> None:
         self._file, self._column = file, column
         self._format, self._start = options.date_format or "", options.start
+        self._step = options.step
 
     def isos(self, texts: pa.Array) -> pa.Array:
         """Null where a text is no time."""
@@ -71,6 +88,11 @@ class TimeColumn:
                 return datetime.strptime(text, self._format).isoformat()
             if NUMBER.fullmatch(text):
                 return self._counted(text.removesuffix(".0"))
+            if _BEFORE_THE_ERA.search(text):
+                return None
+            if parts := _WIKIDATA.fullmatch(text):
+                year, month, day, clock = parts.groups("")
+                text = f"{year}-{max(month, '01')}-{max(day, '01')}{clock}"
             if not (numbers := _YEAR_LAST.match(text)):
                 return _spelled(text, _DAYS)
             plain = int(numbers[1]) == int(numbers[2]) and len(numbers[3]) == 4
@@ -79,15 +101,15 @@ class TimeColumn:
             return None
 
     def _counted(self, text: str) -> str:
-        if self._format not in _COUNTS and _COMPACT.fullmatch(text):
+        if self._format not in _COUNTS and not self._step and _COMPACT.fullmatch(text):
             return format_time(parse_time(f"{text[:8]}T{text[8:] or '00'}"))
         if self._unit == "years":
             return f"{int(text):04}-01-01"
         if self._unit is None:
             raise ValueError(text)
-        origin, unit = _COUNTS.get(self._unit, (self._start or 0, DAY))
+        origin, unit = _COUNTS.get(self._unit, (self._start or 0, self._step or DAY))
         # Fractions of days stand for whole seconds, which a float misses by a little.
-        grain = SECOND if unit == DAY else 1
+        grain = SECOND if unit > SECOND else 1
         return format_time(origin + round(float(text) * unit / grain) * grain)
 
     @cached_property
@@ -95,6 +117,8 @@ class TimeColumn:
         """What plain numbers count, or None if they are strays among dates."""
         if self._format in _COUNTS or self._format == "years":
             return self._format
+        if self._step:
+            return "steps"
         low, high, lead, example = float("inf"), float("-inf"), 0, ""
         for lines, texts in self._column():
             is_number = mask_of(pc.match_substring_regex(texts, f"^{NUMBER.pattern}$"))
@@ -111,10 +135,11 @@ class TimeColumn:
             if least <= low and high <= most and (self._start is None or unit != "years"):
                 return unit
         if self._start is not None:
-            return "days"
+            return "steps"
         raise RippleError(
             f"the times in {self._file} are plain numbers ({example}): say what they count with "
-            "--date-format excel, years, unix or unix-ms, or with --start DATE for days since then"
+            "--date-format excel, years, unix or unix-ms, or with --start DATE for days since then "
+            "(and --step for steps of another length)"
         )
 
     @cached_property

@@ -1,6 +1,7 @@
 """Delimited text: where its table starts, and what its columns are."""
 
 import csv
+import re
 from collections.abc import Mapping
 from functools import partial
 from itertools import islice
@@ -9,7 +10,7 @@ from pathlib import Path
 from ripplekg.sources.dates import NUMBER
 from ripplekg.sources.files import File, UnknownFormat
 from ripplekg.sources.layouts import TRIPLES, layout_of_data, layout_of_events
-from ripplekg.sources.options import FIELDS
+from ripplekg.sources.options import COLUMNS
 from ripplekg.sources.rows import cells_of, plain, read_chunks
 from ripplekg.sources.skips import Skips
 from ripplekg.sources.tables import Table
@@ -19,6 +20,10 @@ MAX_HEADER_LENGTH = 10_000
 
 _DELIMITERS = "\t;|,"
 _MAX_LINES_TO_RECURRENCE = 100_000
+_OTHER_GDELT_FILES = {
+    "mentions": r"\d+\t\d{14}\t\d{14}\t\d\t|GlobalEventID\tEventTimeDate\tMentionTimeDate",
+    "knowledge graph (GKG)": r"\d{14}-T?\d+\t\d{14}\t|GKGRecordID\t",
+}
 
 
 def delimited_table(file: File, columns: Mapping[str, str], skips: Skips) -> Table:
@@ -57,8 +62,13 @@ def no_header(file: str, cells: list[str], columns: Mapping[str, str]) -> Unknow
         return UnknownFormat(f"{file} is empty")
     if Path(file).name in ("train.txt", "valid.txt", "test.txt"):
         return UnknownFormat(f"{file} is a part of a benchmark: name its folder")
+    for kind, start in _OTHER_GDELT_FILES.items():
+        if re.match(start, "\t".join(cells), re.IGNORECASE):
+            return UnknownFormat(
+                f"{file} is a GDELT {kind} file, which holds no events: take the .export.CSV file"
+            )
     wanted = ", ".join(columns.get(name, name) for name in ("subject", "relation", "object"))
-    extra = "".join(f", {columns[name]}" for name in FIELDS[4:] if name in columns)
+    extra = "".join(f", {columns[name]}" for name in COLUMNS[4:] if name in columns)
     return UnknownFormat(
         f"{file} has no header with the columns {wanted}, {columns.get('time', 'time')}{extra}; "
         f"it has {', '.join(cells)[:200]!r}. Name yours, as in --columns subject=Who,time=When"

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ripplekg.errors import RippleError
 from ripplekg.messages import MAX_NAME_LENGTH
 from ripplekg.sources.columns import cleaned
-from ripplekg.sources.dates import TimeColumn
+from ripplekg.sources.dates import TimeColumn, why_unread
 from ripplekg.sources.delimited import MAX_HEADER_LENGTH, MAX_TITLE_LINES, sniff
 from ripplekg.sources.files import File, find_files
 from ripplekg.sources.layouts import TRIPLE, Layout, layout_of_facts
@@ -94,7 +94,7 @@ def _year(cell: str, column: TimeColumn) -> int | None:
     if not (date := _whole(cell)):
         return None
     if (iso := column.iso(date)) is None:
-        raise ValueError(f"{cell[:60]!r} is no date; --date-format names other spellings")
+        raise ValueError(why_unread(cell))
     parse_time(iso)
     return int(iso[:4])
 

@@ -1,4 +1,4 @@
-"""The published formats of event data: ICEWS, GDELT and POLECAT."""
+"""The published formats of event data: ICEWS, GDELT, POLECAT, ACLED and UCDP GED."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from ripplekg.sources import cameo
 from ripplekg.sources.columns import Columns, mapped
 
 _BLANKS = ("", "NA", "NULL", "None")
+_VIOLENCE = {"1": "State-based conflict", "2": "Non-state conflict", "3": "One-sided violence"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Format:
     blanks: tuple[str, ...]
     # Rewrites the fields and the meta in place. If it repeats rows, it returns the row of each.
     interpret: Callable[[Columns, Columns], pa.Array | None]
+    relations: str = "CAMEO code"  # what a relation must be
 
 
 def _name_cameo_events(fields: Columns, meta: Columns) -> None:
@@ -50,6 +52,13 @@ def _pair_actors(fields: Columns, meta: Columns) -> pa.Array:
     return repeats
 
 
+def _name_violence(fields: Columns, _: Columns) -> None:
+    names = {name.casefold(): name for name in _VIOLENCE.values()} | _VIOLENCE
+    fields["relation"] = mapped(
+        fields["relation"], lambda cell: names.get(cell.removesuffix(".0").casefold())
+    )
+
+
 def _listed(cells: pa.Array) -> pa.Array:
     coded = cells.fill_null("").dictionary_encode()
     lists = pa.array(map(_actors, coded.dictionary.to_pylist()), pa.list_(pa.string()))
@@ -69,6 +78,10 @@ ICEWS = Format(
 GDELT = Format(("actor1name", "eventcode", "actor2name", "sqldate day"), ("",), _name_cameo_events)
 POLECAT = Format(
     ("actor_name", "event_type", "recipient_name", "event_date"), _BLANKS, _pair_actors
+)
+ACLED = Format(("actor1", "event_type", "actor2", "event_date"), ("",), lambda *_: None)
+UCDP_GED = Format(
+    ("side_a", "type_of_violence", "side_b", "date_start"), ("",), _name_violence, "1, 2 or 3"
 )
 
 # GDELT's exports have no header. These are the places of the columns that are read.

@@ -1,13 +1,13 @@
 """Which column holds what, in the published formats and in a table of one's own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ripplekg.errors import RippleError
 from ripplekg.sources import formats
 from ripplekg.sources.dates import NUMBER, looks_like_time
-from ripplekg.sources.formats import GDELT, ICEWS, POLECAT, Format
+from ripplekg.sources.formats import ACLED, GDELT, ICEWS, POLECAT, UCDP_GED, Format
 from ripplekg.sources.options import FIELDS
 
 TRIPLE, REQUIRED = FIELDS[:3], FIELDS[:4]
@@ -20,7 +20,7 @@ _OTHER_NAMES = {
     "op": ("operation",),
     "transaction": ("txid", "commit"),
     "start": ("start_date", "start_time", "start_year", "from", "since", "valid_from", "begin"),
-    "end": ("end_date", "end_time", "end_year", "to", "until", "valid_to"),
+    "end": ("end_date", "end_time", "end_year", "to", "until", "valid_to", "valid_until"),
 }
 
 
@@ -51,7 +51,9 @@ class Layout:
     @property
     def rows_are_unique(self) -> bool:
         """Whether rows have the publisher's id, so that a repeated one is no new event."""
-        return bool(self.format and self.meta.keys() & {"event_id", "globaleventid"})
+        return bool(
+            self.format and self.meta.keys() & {"event_id", "globaleventid", "event_id_cnty"}
+        )
 
 
 _QUADRUPLES = Layout({name: place for place, name in enumerate(REQUIRED)}, range(4, 5))
@@ -80,11 +82,38 @@ def layout_of_events(file: str, header: list[str], columns: Mapping[str, str]) -
         found = {name: key for name, names in headers for key in reversed(names) if key in keys}
         if len(found) == len(REQUIRED) and chosen.get("relation") in (None, found["relation"]):
             return _layout(file, keys, found | chosen, known, REQUIRED)
-    if not (found := _found(file, keys, chosen, FIELDS, TRIPLE)):
-        return None
+    if "valid_from" in chosen:
+        chosen["time"] = chosen.pop("valid_from")
+    found = _found(file, keys, chosen, FIELDS, TRIPLE)
+    for known in () if "time" in found else (ACLED, UCDP_GED):
+        if set(known.headers) <= set(keys):
+            usual = dict(zip(REQUIRED, known.headers, strict=True))
+            found = _found(file, keys, usual | chosen, FIELDS, REQUIRED)
+            return _layout(file, keys, found, None if "relation" in chosen else known, REQUIRED)
+    return _own_layout(file, keys, found, chosen) if found else None
+
+
+def _own_layout(
+    file: str, keys: list[str], found: dict[str, str], chosen: dict[str, str]
+) -> Layout:
+    """Of a table of events, of changes, of facts with intervals, or of a dump."""
+    also_meta = {"transaction"}
+    if "time" in found and "op" not in found:
+        if "valid_to" not in chosen and "valid_to" in set(keys) - set(found.values()):
+            found["valid_to"] = "valid_to"
+            also_meta.add("valid_to")  # ids hash `meta`, and these rows' ids must stay as they are
+    elif "time" not in found:
+        taken = {name: key for name, key in found.items() if name != "valid_to"}
+        interval = _found(file, keys, taken, ("start", "end"), ())
+        if "start" in interval:
+            found["time"] = interval["start"]
+        if "end" in interval and "op" not in found:
+            found.setdefault("valid_to", interval["end"])
+    if found.keys() >= {"op", "valid_to"}:
+        raise RippleError(f"{file} ends its facts by the column {found['op']}: leave out valid_to")
     if not found.keys() & {"time", "op"}:
         found.pop("transaction", None)
-    return _layout(file, keys, found, None, REQUIRED if "time" in found else TRIPLE)
+    return _layout(file, keys, found, None, REQUIRED if "time" in found else TRIPLE, also_meta)
 
 
 def layout_of_facts(
@@ -127,6 +156,7 @@ def _layout(
     found: dict[str, str],
     known: Format | None,
     required: tuple[str, ...],
+    also_meta: Collection[str] = ("transaction",),
 ) -> Layout:
     for key in found.values():
         if keys.count(key) > 1:
@@ -134,7 +164,7 @@ def _layout(
     fields = {name: keys.index(key) for name, key in found.items()}
     meta: dict[str, int] = {}
     for place, key in enumerate(keys):
-        if place not in fields.values() or place == fields.get("transaction"):
+        if all(name in also_meta for name in fields if fields[name] == place):
             meta[key if key and key not in meta else f"column_{place + 1}"] = place
     # People leave off empty cells at the end of a row; publishers do not.
     named = [place for place, key in enumerate(keys) if key]

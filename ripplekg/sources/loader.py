@@ -73,7 +73,7 @@ def load_files(
     if feedback is not None:
         feedback += spellings.in_feedback(reading.feedback)
     spellings.report(reading.relations)
-    spool.settle_ids(skips)
+    spool.settle(skips)
     skips.report(spool.count)
     return benchmark.splits if benchmark else None
 

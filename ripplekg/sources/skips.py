@@ -10,6 +10,11 @@ from ripplekg.sources.validation import InvalidMessage
 EXAMPLES = 5
 
 
+def place_of(file: str, line: int) -> str:
+    """Line 0 stands for one that is not known."""
+    return f"{file} line {line}" if line else file
+
+
 class Skips:
     """Counts every skipped row by the kind of its fault, and keeps the first few of each kind."""
 
@@ -21,7 +26,7 @@ class Skips:
         self._counts[kind] += 1
         if self._counts[kind] <= EXAMPLES:
             printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in detail[:400])
-            self._examples[kind].append(f"{file} line {line}: {printable}")
+            self._examples[kind].append(f"{place_of(file, line)}: {printable}")
 
     def add_rows(
         self, file: str, lines: Numbers, faulty: Mask, kind: str, detail: Callable[[int], str]

@@ -64,7 +64,7 @@ def history_of_snapshots(source: str, options: ReadOptions) -> Iterator[memoryvi
                 known = list(dict.fromkeys([*options.relations, *used]))
                 options = replace(options, relations=known)
                 _add_difference(database, history, files[0].name, time, not number, options, skips)
-        history.settle_ids(skips)
+        history.settle(skips)
         skips.report(history.count)
         yield from history.json_lines()
 

@@ -109,3 +109,30 @@ def test_no_two_cameo_types_are_confused():
     assert len(cameo.CODES) > 250
     for name, code in cameo.CODES.items():
         assert cameo.by_code(code) == cameo.by_name(name.upper()) == name
+
+
+def test_acled(read, capsys):
+    header = "event_id_cnty|event_date|event_type|sub_event_type|actor1|actor2|source|timestamp"
+    battle = "ALD1|04 March 2025|Battles|Armed clash|Army|Front|Wire|1741600000"
+    table = tabbed(header, battle, "ALD2|05 March 2025|Protests|Peaceful protest|Crowd||Wire|1")
+    (event,) = read(table)
+    assert (event.subject, event.relation, event.object) == ("Army", "Battles", "Front")
+    assert (event.time, event.meta["source"]) == ("2025-03-04", "Wire")
+    assert "line 3: the object is missing" in capsys.readouterr().err
+    assert read(table, columns={"relation": "sub_event_type"})[0].relation == "Armed clash"
+    named = {"subject": "actor1", "relation": "event_type", "object": "actor2"}
+    assert read(table, columns=named | {"time": "event_date"}) == [event]
+
+
+def test_ucdp_ged(read, capsys):
+    header = "id|year|type_of_violence|side_a|side_b|date_start|date_end|best"
+    row = "{0}1|2017|{0}|Front|Civilians|2017-07-30 00:00:00.000|2017-07-31 00:00:00.000|6"
+    (event,) = read(tabbed(header, row.format(3), row.format(7)))
+    assert (event.id, event.relation, event.time) == ("31", "One-sided violence", "2017-07-30")
+    assert "line 3: relation: '7' is no 1, 2 or 3" in capsys.readouterr().err
+
+
+def test_a_gdelt_mentions_file_is_refused_by_name(read):
+    row = "77|20191024143000|20191024143000|1|example.org|https://example.org/a|1|5|-1|9|1|50|99|0.5||"
+    with pytest.raises(RippleError, match="GDELT mentions file"):
+        read(tabbed(row, row))
