@@ -12,8 +12,8 @@ import numpy as np
 
 from ripplekg.calibration.sweep import sweep
 from ripplekg.calibration.thresholds import GRID, calibrate
-from ripplekg.calibration.truth import Truth
-from ripplekg.inference.model import load_engine
+from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.model import load_engine
 from ripplekg.settings import Settings
 from ripplekg.sources.read import read_dataset
 from ripplekg.times import parse_time

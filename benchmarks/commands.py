@@ -19,19 +19,19 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from benchmarks.cost import Cost, cost_of_call, cost_of_command
-from ripplekg.calibration.truth import Truth
-from ripplekg.evaluation.report import report_on, write_report
+from ripplekg.console.decisions import Decision, Ruling
+from ripplekg.console.desk import Desk
+from ripplekg.console.views import Filter
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Event, LogRecord
+from ripplekg.replay.report import report_on, write_report
 from ripplekg.settings import Settings, load_settings
 from ripplekg.sources.read import read_dataset
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
-from ripplekg.streams.broker import local_broker
-from ripplekg.streams.cluster import Cluster
-from ripplekg.streams.review.decisions import Decision, Ruling
-from ripplekg.streams.review.desk import Desk
-from ripplekg.streams.review.views import Filter
-from ripplekg.streams.topics import open_topics
+from ripplekg.streams.kafka.broker import local_broker
+from ripplekg.streams.kafka.cluster import Cluster
+from ripplekg.streams.kafka.topics import open_topics
 from ripplekg.times import DAY, format_time, parse_time
 from ripplekg.training.history import Split
 

@@ -18,9 +18,9 @@ import psutil
 from ripplekg.settings import Settings
 from ripplekg.sources.read import read_dataset
 from ripplekg.sources.synthetic import hub_events
-from ripplekg.streams.broker import local_broker
-from ripplekg.streams.cluster import Cluster
-from ripplekg.streams.produce import Delivery, produce
+from ripplekg.streams.kafka.broker import local_broker
+from ripplekg.streams.kafka.cluster import Cluster
+from ripplekg.streams.kafka.produce import Delivery, produce
 from ripplekg.streams.tether import tethered
 
 A_WEEK_AND_A_DAY = 22_000

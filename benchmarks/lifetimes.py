@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from ripplekg.calibration.truth import Truth
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import LogRecord
 from ripplekg.settings import load_settings
 from ripplekg.sources.read import read_dataset

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from ripplekg.messages import encoder
-from ripplekg.streams.broker import local_broker
+from ripplekg.streams.kafka.broker import local_broker
 from ripplekg.times import SECOND, now
 from tests.streams.harness import Site, until
 from tests.trainer.loop import refuting

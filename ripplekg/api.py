@@ -15,13 +15,10 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from ripplekg.answers.facts import Assertion, Fact, Selection, history, live_facts
-from ripplekg.answers.learned import patterns_of
-from ripplekg.answers.reading import copy_graph, read, stores_of
-from ripplekg.answers.sets import Explanation, decode_set, explanation_of
 from ripplekg.errors import RippleError
-from ripplekg.inference.activation import pending_activation
-from ripplekg.inference.patterns import Pattern
+from ripplekg.inference.cascade.patterns import Pattern
+from ripplekg.inference.models.activation import pending_activation
+from ripplekg.inference.models.learned import patterns_of
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import (
     Change,
@@ -35,12 +32,15 @@ from ripplekg.messages import (
 )
 from ripplekg.settings import Settings, load_settings
 from ripplekg.sources.validation import InvalidMessage, entry_from
+from ripplekg.storage.questions.facts import Assertion, Fact, Selection, history, live_facts
+from ripplekg.storage.questions.reading import copy_graph, read, stores_of
+from ripplekg.storage.questions.sets import Explanation, decode_set, explanation_of
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica, digest_of
 from ripplekg.storage.store import Store
-from ripplekg.streams.cluster import Cluster
-from ripplekg.streams.consume import consume
-from ripplekg.streams.produce import Delivery, produce
+from ripplekg.streams.kafka.cluster import Cluster
+from ripplekg.streams.kafka.produce import Delivery, produce
+from ripplekg.streams.sinks.consume import consume
 from ripplekg.times import FOREVER, now, parse_duration, parse_time
 
 __all__ = [

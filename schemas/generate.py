@@ -18,9 +18,9 @@ from ripplekg.messages import (
     UpdateSet,
 )
 from ripplekg.settings import Settings
-from ripplekg.streams.formats import FORMAT_HEADER
-from ripplekg.streams.intake import BACKFILL_HEADER
-from ripplekg.streams.limits import MAX_INPUT_MESSAGES
+from ripplekg.streams.kafka.formats import FORMAT_HEADER
+from ripplekg.streams.kafka.intake import BACKFILL_HEADER
+from ripplekg.streams.kafka.limits import MAX_INPUT_MESSAGES
 
 FILES = {
     "event": Event,

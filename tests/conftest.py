@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ripplekg.calibration.truth import Truth
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.training.history import cut_at, material_from, split_of

@@ -13,11 +13,11 @@ from playwright.sync_api import expect
 from ripplekg.api import Client
 from ripplekg.cli import main
 from ripplekg.storage.registry import Registry
-from ripplekg.streams.broker import free_ports
+from ripplekg.streams.kafka.broker import free_ports
+from tests.console.conftest import browser, page  # noqa: F401
 from tests.docs.pages import PAGES, ROOT, blocks_in, commands_in
 from tests.docs.shell import Shell
 from tests.docs.stand_ins import write_home, write_icews_download, write_stand_ins
-from tests.review.conftest import browser, page  # noqa: F401
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 # These go on from where the page on Kafka ends, with its worker.
@@ -100,7 +100,7 @@ def test_a_page_runs(path, stand_ins, broker, tmp_path, monkeypatch):
 
 
 def test_the_examples_of_a_home_in_python(stand_ins, monkeypatch, capsys):
-    """tests/answers/test_api.py runs the example of a client."""
+    """tests/questions/test_api.py runs the example of a client."""
     monkeypatch.chdir(stand_ins)
     exec("".join(blocks_in(DOCS / "api.md", "python")[:2]), {})
     assert "add Peru Cooperate militarily China" in capsys.readouterr().out

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.arrays import Array
-from ripplekg.storage.jit import kernel
+from ripplekg.compiled.arrays import Array
+from ripplekg.compiled.jit import kernel
 
 ALARM_HORIZON = 10_000  # losses
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from ripplekg.calibration.pvalues import share_at_least, sums_by_unit
 from ripplekg.calibration.sweep import EVENTS_AT_ONCE, gains_of
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.engine import Engine
 from ripplekg.inference.changes import CHANGE, changes_of
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import Labels
-from ripplekg.storage.arrays import Array
+from ripplekg.inference.labels.labels import Labels
 
 
 def published_at(engine: Engine, labels: Labels, thresholds: tuple[float, ...]) -> Array:

@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 
 from ripplekg.calibration.ltt import learn_then_test
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import kernel
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.forecast.timeline import is_occurrence
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
-from ripplekg.storage.jit import kernel
 from ripplekg.times import FOREVER, parse_duration
 
 _THRESHOLDS = np.geomspace(1e-4, 1, 400)

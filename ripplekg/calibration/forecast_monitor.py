@@ -9,8 +9,8 @@ import numpy as np
 from ripplekg.calibration.control import Alarm, alarm_after
 from ripplekg.calibration.forecast import forecast_labels
 from ripplekg.calibration.monitor import Published
+from ripplekg.compiled.arrays import Array
 from ripplekg.messages import UpdateSet
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.replica import Replica
 

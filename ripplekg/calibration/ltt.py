@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.calibration.pvalues import hoeffding_bentkus_by_unit, labels_needed
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
 
 
 class Verdict(NamedTuple):

@@ -15,10 +15,10 @@ import numpy as np
 
 from ripplekg.calibration.control import Alarm, Control, alarm_after, control_after
 from ripplekg.calibration.outcomes import Outcome, outcomes_of
-from ripplekg.calibration.truth import Truth, transactions_at
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.inference.labels.truth import Truth, transactions_at
 from ripplekg.messages import UpdateSet
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER
 

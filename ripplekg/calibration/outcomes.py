@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.calibration.truth import Truth
+from ripplekg.compiled.arrays import NONE, Array
 from ripplekg.inference.changes import CHANGE, ChangeSet, locate
-from ripplekg.inference.labels import Labels, copies_for
+from ripplekg.inference.labels.labels import Labels, copies_for
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Change, UpdateSet
-from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import OP_CODES, OPS, Graph
 from ripplekg.storage.replica import Replica
 

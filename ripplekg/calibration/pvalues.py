@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
 
 _MOST_STAKE = 0.95
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.calibration.pvalues import hoeffding_bentkus_by_unit, labels_needed
-from ripplekg.inference.labels import Labels
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.labels.labels import Labels
 
 _LEVELS = np.array([0.999, 0.998, 0.995, 0.99, 0.98, 0.97, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5])
 

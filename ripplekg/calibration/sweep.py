@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.engine import Engine
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import Labels, copies_for
-from ripplekg.storage.arrays import Array
+from ripplekg.inference.labels.labels import Labels, copies_for
 
 EVENTS_AT_ONCE = 4096
 SUMS = 4  # the columns of `gains_of`

@@ -8,12 +8,12 @@ from ripplekg.calibration.floors import floors_of, published_at
 from ripplekg.calibration.ltt import learn_then_test
 from ripplekg.calibration.sure import choose_level, try_levels
 from ripplekg.calibration.sweep import Sweep, sweep
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.model import Calibration, Floors, Tradeoff
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.models.model import Calibration, Floors, Tradeoff
 from ripplekg.messages import Guarantee
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
 
 
 def grid_of(size: int) -> Array:

@@ -14,7 +14,7 @@ from ripplekg.settings import Settings
 from ripplekg.times import FOREVER
 
 if TYPE_CHECKING:
-    from ripplekg.answers.facts import Selection
+    from ripplekg.storage.questions.facts import Selection
 
 _FORMATS = {
     ".csv": "csv",
@@ -43,7 +43,7 @@ _SELECTORS = (
 def _with_selection(command: Command) -> Command:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from ripplekg.answers.facts import Selection
+        from ripplekg.storage.questions.facts import Selection
 
         given = {name: arguments.pop(name) for name in Selection._fields}
         given = {name: value for name, value in given.items() if value is not None}
@@ -59,9 +59,9 @@ def _with_selection(command: Command) -> Command:
 @click.option("--json", "as_json", is_flag=True, help="JSON Lines, also on a terminal.")
 def facts(settings: Settings, selection: "Selection", history: bool, as_json: bool) -> None:
     """Print the live facts: readably on a terminal, else as JSON Lines."""
-    from ripplekg.answers import facts as asking
-    from ripplekg.answers.reading import read
-    from ripplekg.answers.text import dated_line
+    from ripplekg.storage.questions import facts as asking
+    from ripplekg.storage.questions.reading import read
+    from ripplekg.storage.questions.text import dated_line
 
     ask, found = asking.history if history else asking.live_facts, False
     readable = sys.stdout.isatty() and not as_json
@@ -80,9 +80,9 @@ def facts(settings: Settings, selection: "Selection", history: bool, as_json: bo
 @click.option("--json", "as_json", is_flag=True, help="The update set as it was published.")
 def explain(settings: Settings, event_id: str, as_json: bool) -> None:
     """Show an event's cascade as a tree, with the facts that support each update."""
-    from ripplekg.answers.reading import read
-    from ripplekg.answers.sets import explanation_of
-    from ripplekg.answers.text import cascade_tree
+    from ripplekg.storage.questions.reading import read
+    from ripplekg.storage.questions.sets import explanation_of
+    from ripplekg.storage.questions.text import cascade_tree
 
     found = read(Path(settings.home), lambda db: explanation_of(db, event_id))
     click.echo(encoder.encode(found.update_set) if as_json else cascade_tree(found))
@@ -95,7 +95,7 @@ def explain(settings: Settings, event_id: str, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="JSON Lines.")
 def patterns(settings: Settings, model: str | None, relation: str | None, as_json: bool) -> None:
     """Show what the model has learned, as rules with their support and confidence."""
-    from ripplekg.answers.learned import patterns_of, rule_text
+    from ripplekg.inference.models.learned import patterns_of, rule_text
     from ripplekg.progress import say
 
     found = patterns_of(Path(settings.home), model, relation)
@@ -138,11 +138,11 @@ def export(
     with_events: bool,
 ) -> None:
     """Write the live facts (csv, parquet, ntriples) or the update sets (sparql, cypher)."""
-    from ripplekg.answers import export as writing
-    from ripplekg.answers.facts import Selection, live_table
-    from ripplekg.answers.reading import read, reading
-    from ripplekg.answers.sets import published_sets
     from ripplekg.progress import say
+    from ripplekg.storage.questions import export as writing
+    from ripplekg.storage.questions.facts import Selection, live_table
+    from ripplekg.storage.questions.reading import read, reading
+    from ripplekg.storage.questions.sets import published_sets
 
     home, iris = Path(settings.home), writing.Iris(base)
     format = format or ("csv" if out == "-" else _FORMATS.get(Path(out).suffix.lower()))
@@ -176,9 +176,9 @@ def export(
 
 
 def _say_why_nothing(home: Path, selection: "Selection") -> None:
-    from ripplekg.answers.facts import unknown_names
-    from ripplekg.answers.reading import read
     from ripplekg.progress import say
+    from ripplekg.storage.questions.facts import unknown_names
+    from ripplekg.storage.questions.reading import read
 
     say("; ".join(["No fact matches", *read(home, lambda db: unknown_names(db, selection))]) + ".")
 

@@ -58,10 +58,10 @@ def bench(
     """
     from msgspec.structs import replace
 
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.evaluation.bench import run
+    from ripplekg.inference.labels.truth import Truth
+    from ripplekg.research.bench import run
     from ripplekg.sources.synthetic import synthetic_events
-    from ripplekg.training.cascade_fit import check_trainable
+    from ripplekg.training.cascade.fit import check_trainable
     from ripplekg.training.history import split_of
 
     check_trainable(replace(settings, forecast=True, rules=settings.rules or "icews"))

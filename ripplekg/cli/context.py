@@ -45,12 +45,12 @@ def context(
     """
     from msgspec.structs import replace
 
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.training.cascade_fit import check_trainable
+    from ripplekg.inference.labels.truth import Truth
+    from ripplekg.training.cascade.fit import check_trainable
     from ripplekg.training.history import cut_at, material_from
 
     check_trainable(replace(settings, scorer="taus", context="template", student=None))
-    from ripplekg.training.context.teachers import teacher_of
+    from ripplekg.training.cascade.context.teachers import teacher_of
 
     teacher, truth = teacher_of(settings), Truth(settings)
     bounds = train_until, calibrate_until
@@ -58,7 +58,7 @@ def context(
         settings, truth, source, read_options, feedback, bounds, trains=False
     )
     material = material_from(cut_at(entries, split.train_until)[0], split, truth, settings)
-    from ripplekg.training.context.student_fit import Course, make_student
+    from ripplekg.training.cascade.context.student_fit import Course, make_student
 
     course = Course(base, rationales, max_tokens, epochs, settings.seed)
     card = make_student(material.graph, material.fit, teacher, course, out)

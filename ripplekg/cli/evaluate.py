@@ -87,8 +87,8 @@ def forecast(
     best_path: bool,
 ) -> None:
     """Run the standard forecasting test: one step ahead, both directions, filtered by time."""
-    from ripplekg.evaluation.forecast import standard
-    from ripplekg.evaluation.forecast.runs import add_events
+    from ripplekg.research.forecast import standard
+    from ripplekg.research.forecast.runs import add_events
     from ripplekg.sources.read import read_dataset
     from ripplekg.training.history import split_of
 
@@ -136,9 +136,9 @@ def continual(
     beam: int,
 ) -> None:
     """Train snapshot by snapshot, and measure what is learnt and what is forgotten."""
-    from ripplekg.evaluation.forecast.continual import Options, evaluate_continual
-    from ripplekg.evaluation.forecast.figures import plot_results, show_results
-    from ripplekg.evaluation.forecast.runs import add_events
+    from ripplekg.research.forecast.continual import Options, evaluate_continual
+    from ripplekg.research.forecast.figures import plot_results, show_results
+    from ripplekg.research.forecast.runs import add_events
     from ripplekg.sources.read import read_dataset
 
     graph = add_events(read_dataset(source, read_options))

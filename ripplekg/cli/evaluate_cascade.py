@@ -71,13 +71,13 @@ def cascade(
     """Compare scorers, and ways to calibrate them, by the coverage and size of their sets."""
     from msgspec.structs import replace
 
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.evaluation.forecast.runs import show_table
+    from ripplekg.inference.labels.truth import Truth
     from ripplekg.research.cascade.benchmark import protocol_of
     from ripplekg.research.cascade.plots import plot_results
     from ripplekg.research.cascade.runs import run_variants
     from ripplekg.research.cascade.tables import tables_of, write_markdown
     from ripplekg.research.cascade.variants import variants_of
+    from ripplekg.research.forecast.runs import show_table
 
     settings = replace(settings, forecast=False, audit_only=False)
     variants, truth = variants_of(names, candidates, settings, _SETTINGS), Truth(settings)

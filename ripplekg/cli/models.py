@@ -13,7 +13,7 @@ from ripplekg.storage.registry import Registry
 from ripplekg.times import format_time
 
 if TYPE_CHECKING:
-    from ripplekg.inference.model import Calibration
+    from ripplekg.inference.models.model import Calibration
 
 _POLL_SECONDS = 0.5
 
@@ -72,7 +72,7 @@ def models(settings: Settings, action: str, version: str | None, timeout: float)
 
 
 def _list(registry: Registry) -> None:
-    from ripplekg.inference.model import calibration_in, design_in
+    from ripplekg.inference.models.model import calibration_in, spec_in
 
     if not (versions := registry.versions()):
         raise RippleError(f"there are no models in {registry.folder}: run `ripplekg train`")
@@ -82,14 +82,14 @@ def _list(registry: Registry) -> None:
             folder = registry.verified(version)
             calibration = calibration_in(folder)
             until = format_time(calibration.until)[:10]
-            line = f"{design_in(folder).scorer}, data until {until}, {standing(calibration)}"
+            line = f"{spec_in(folder).scorer}, data until {until}, {standing(calibration)}"
         except RippleError as error:
             line = str(error)
         click.echo(f"{'*' if version == chosen else ' '} {version}  {line}")
 
 
 def _wait(registry: Registry, timeout: float) -> None:
-    from ripplekg.inference.model import calibration_in
+    from ripplekg.inference.models.model import calibration_in
 
     deadline = time.monotonic() + timeout
     if registry.chosen() is None:

@@ -18,7 +18,7 @@ def rebuild(settings: Settings) -> None:
     import asyncio
 
     from ripplekg.streams import rebuild as rebuilding
-    from ripplekg.streams.cluster import Cluster
+    from ripplekg.streams.kafka.cluster import Cluster
 
     cluster = Cluster(settings)
     with cluster.explaining_errors():

@@ -13,7 +13,7 @@ from ripplekg.errors import RippleError
 from ripplekg.settings import Settings
 
 if TYPE_CHECKING:
-    from ripplekg.evaluation.report import Report
+    from ripplekg.replay.report import Report
     from ripplekg.sources.options import ReadOptions
 
 
@@ -48,9 +48,9 @@ def replay(
     """
     from msgspec.structs import replace
 
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.evaluation import replay as replaying
-    from ripplekg.inference.rules import load_pack
+    from ripplekg.inference.labels.rules import load_pack
+    from ripplekg.inference.labels.truth import Truth
+    from ripplekg.replay import replay as replaying
     from ripplekg.times import parse_duration
 
     if later_rules and not settings.rules:
@@ -70,12 +70,12 @@ def replay(
 @click.option("--broker", metavar="local|HOST:PORT", help="Stream through Kafka.")
 def demo(out: Path, broker: str | None) -> None:
     """Replay a synthetic ICEWS-style stream, and show some of its update sets."""
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.evaluation import replay as replaying
-    from ripplekg.evaluation.display import describe
+    from ripplekg.inference.labels.truth import Truth
     from ripplekg.messages import encoder
+    from ripplekg.replay import replay as replaying
     from ripplekg.sources.synthetic import synthetic_events
-    from ripplekg.training.cascade_fit import check_trainable
+    from ripplekg.storage.questions.display import describe
+    from ripplekg.training.cascade.fit import check_trainable
     from ripplekg.training.history import split_of
 
     settings = Settings(rules="icews", broker=broker)

@@ -37,8 +37,8 @@ def retract(
     import asyncio
 
     from ripplekg.sources.read import iter_events
-    from ripplekg.streams import retract as retracting
-    from ripplekg.streams.cluster import Cluster
+    from ripplekg.streams.kafka import retract as retracting
+    from ripplekg.streams.kafka.cluster import Cluster
 
     def confirm(count: int) -> bool:
         return yes or click.confirm(f"Retract {count:,} events?", abort=True)

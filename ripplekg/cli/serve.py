@@ -18,7 +18,7 @@ _TRAINER_SETTINGS = (
 @with_settings(*dict.fromkeys((*_TRAINER_SETTINGS, *WORKER_SETTINGS)))
 def serve(settings: Settings) -> None:
     """Run a worker and the trainer together."""
-    from ripplekg.streams.serve import run_trainer
+    from ripplekg.serve import run_trainer
 
     run_trainer(settings, with_worker=True)
 
@@ -30,7 +30,7 @@ def trainer(settings: Settings) -> None:
 
     Run it on the home that the workers read their models from. A second one stands by.
     """
-    from ripplekg.streams.serve import run_trainer
+    from ripplekg.serve import run_trainer
 
     run_trainer(settings, with_worker=False)
 

@@ -16,7 +16,7 @@ def snapshot(settings: Settings) -> None:
 
     It may run beside the workers, and replaces HOME/snapshot.
     """
-    from ripplekg.answers.reading import read
+    from ripplekg.storage.questions.reading import read
     from ripplekg.storage.snapshot import publish_snapshot, write_snapshot
 
     home = Path(settings.home)

@@ -93,15 +93,15 @@ def _known_relations(settings: Settings) -> list[str]:
     taken, registry = click.get_current_context().params, Registry(Path(settings.home))
     relations: list[str] = []
     if "rules" in taken and settings.rules:
-        from ripplekg.answers.learned import relations_in
-        from ripplekg.inference.rules import load_pack
+        from ripplekg.inference.labels.rules import load_pack
+        from ripplekg.inference.models.learned import relations_in
 
         for rule in load_pack(settings.rules).patterns:
             relations += relations_in(rule)
     if "home" in taken and not taken.get("fresh") and (version := registry.chosen()):
-        from ripplekg.inference.model import design_in
+        from ripplekg.inference.models.model import spec_in
 
-        relations += design_in(registry.verified(version)).relations
+        relations += spec_in(registry.verified(version)).relations
     return relations
 
 

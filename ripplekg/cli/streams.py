@@ -36,7 +36,7 @@ def broker(settings: Settings, port: int, data_dir: Path | None, temporary: bool
     """Run a local Apache Kafka on loopback, until Ctrl-C. It keeps its topics."""
     from contextlib import suppress
 
-    from ripplekg.streams.broker import DURABLE, running_broker
+    from ripplekg.streams.kafka.broker import DURABLE, running_broker
 
     if temporary and data_dir:
         raise click.UsageError("--temporary keeps nothing, so it takes no --data-dir")
@@ -59,7 +59,7 @@ def broker(settings: Settings, port: int, data_dir: Path | None, temporary: bool
 )
 def worker(settings: Settings, skip_expired: bool) -> None:
     """Turn the events on Kafka into update sets."""
-    from ripplekg.streams.worker import run_worker
+    from ripplekg.streams.worker.worker import run_worker
 
     run_worker(settings, skip_expired)
 
@@ -101,8 +101,8 @@ def produce(
     from ripplekg.messages import Feedback
     from ripplekg.progress import progress_bar, say, warn
     from ripplekg.sources.read import iter_events, read_feedback
-    from ripplekg.streams import produce as producing
-    from ripplekg.streams.cluster import Cluster
+    from ripplekg.streams.kafka import produce as producing
+    from ripplekg.streams.kafka.cluster import Cluster
 
     cluster = Cluster(settings)
     labels: list[Feedback] = []
@@ -146,8 +146,8 @@ def consume(
     import asyncio
     from contextlib import suppress
 
-    from ripplekg.streams import consume as consuming
-    from ripplekg.streams.cluster import Cluster
+    from ripplekg.streams.kafka.cluster import Cluster
+    from ripplekg.streams.sinks import consume as consuming
 
     cluster = Cluster(settings)
     readable = topic == "updates" and sys.stdout.isatty() and not as_json
@@ -165,8 +165,8 @@ def _write_lines(values: list[bytes]) -> None:
 def _write_readably(values: list[bytes]) -> None:
     import msgspec
 
-    from ripplekg.evaluation.display import describe
     from ripplekg.messages import UpdateSet
+    from ripplekg.storage.questions.display import describe
 
     for value in values:
         click.echo(describe(msgspec.json.decode(value, type=UpdateSet)))

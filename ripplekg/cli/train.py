@@ -13,7 +13,7 @@ from ripplekg.settings import Settings
 from ripplekg.times import format_time
 
 if TYPE_CHECKING:
-    from ripplekg.calibration.truth import Truth
+    from ripplekg.inference.labels.truth import Truth
     from ripplekg.messages import Entry
     from ripplekg.sources.options import ReadOptions
     from ripplekg.storage.registry import Registry
@@ -55,7 +55,7 @@ def read_history(
     from ripplekg.progress import warn
     from ripplekg.sources.read import read_dataset, read_feedback
     from ripplekg.sources.timeline import interleave
-    from ripplekg.training.cascade_fit import check_trainable
+    from ripplekg.training.cascade.fit import check_trainable
     from ripplekg.training.history import split_of
 
     if trains:
@@ -95,10 +95,10 @@ def train(
 
     If the home's model learned from an earlier part of the history, training goes on from it.
     """
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.inference.model import design_in
+    from ripplekg.inference.labels.truth import Truth
+    from ripplekg.inference.models.model import spec_in
     from ripplekg.storage.registry import Registry
-    from ripplekg.training.cascade_fit import can_continue
+    from ripplekg.training.cascade.fit import can_continue
     from ripplekg.training.history import cut_at, material_from
     from ripplekg.training.train import train_model
 
@@ -108,7 +108,7 @@ def train(
     incumbent = None if fresh else registry.chosen()
     if incumbent:
         folder = registry.verified(incumbent)
-        if design_in(folder).train_until >= split.train_until or not can_continue(folder, settings):
+        if spec_in(folder).train_until >= split.train_until or not can_continue(folder, settings):
             incumbent = None
     history, rest = cut_at(entries, split.calibrate_until)
     material = material_from(history, split, truth, settings)
@@ -136,8 +136,8 @@ def calibrate(
     """
     from msgspec.structs import replace
 
-    from ripplekg.calibration.truth import Truth
-    from ripplekg.inference.model import calibration_in, design_in
+    from ripplekg.inference.labels.truth import Truth
+    from ripplekg.inference.models.model import calibration_in, spec_in
     from ripplekg.storage.registry import Registry
     from ripplekg.times import FOREVER
     from ripplekg.training.history import cut_at, material_from
@@ -146,10 +146,10 @@ def calibrate(
     registry = Registry(Path(settings.home))
     if (version := registry.chosen()) is None:
         raise RippleError(f"{settings.home} has no model to calibrate: run `ripplekg train` first")
-    design, old = design_in(registry.verified(version)), calibration_in(registry.folder / version)
-    truth = Truth(replace(settings, hops=design.hops), lifetimes=design.lifetimes)
+    spec, old = spec_in(registry.verified(version)), calibration_in(registry.folder / version)
+    truth = Truth(replace(settings, hops=spec.hops), lifetimes=spec.lifetimes)
     # A trainer cuts by seq, and so may have fitted the model on events of that very time.
-    unseen = design.train_until + (design.fitted_through is not None)
+    unseen = spec.train_until + (spec.fitted_through is not None)
     start = max(unseen, -FOREVER if train_until is None else train_until)
     bounds = start, FOREVER if calibrate_until is None else calibrate_until
     entries, split = read_history(
@@ -163,7 +163,7 @@ def calibrate(
 
 def _choose(registry: "Registry", version: str, force: bool) -> None:
     from ripplekg.cli.models import standing
-    from ripplekg.inference.model import calibration_in
+    from ripplekg.inference.models.model import calibration_in
 
     new, chosen = calibration_in(registry.folder / version), None if force else registry.chosen()
     click.echo(f"Model {version}: {standing(new)}")

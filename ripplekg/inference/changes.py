@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import inner, kernel
 from ripplekg.storage.index import IN, OUT, TRIPLE
-from ripplekg.storage.jit import inner, kernel
 
 # `event` is a place in a batch. The event's own change is hop 0.
 CHANGE = np.dtype([("event", "i4"), ("op", "i4"), *TRIPLE, ("hop", "i4"), ("score", "f8")])

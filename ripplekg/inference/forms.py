@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
+from ripplekg.compiled.arrays import Array
+from ripplekg.compiled.jit import inner
+from ripplekg.compiled.packed import Packed, put
 from ripplekg.messages import Reason, encoder
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
-from ripplekg.storage.jit import inner
-from ripplekg.storage.packed import Packed, put
 
 GAP: Any = msgspec.Raw(b"\0")
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ripplekg.storage.arrays import Array, with_room
-from ripplekg.storage.jit import kernel
+from ripplekg.compiled.arrays import Array, with_room
+from ripplekg.compiled.jit import kernel
 
 
 class NameRows:

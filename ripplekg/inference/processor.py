@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ripplekg.compiled.arrays import Array
 from ripplekg.errors import RippleError
-from ripplekg.inference.engine import Engine
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.updates import encode_update_set, updates_of
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.forecast.timeline import Timeline
-from ripplekg.inference.model import calibration_in, design_in, load_engine
-from ripplekg.inference.promise import Landmarks, is_stale, label_ages
+from ripplekg.inference.models.model import calibration_in, load_engine, spec_in
+from ripplekg.inference.models.promise import Landmarks, is_stale, label_ages
 from ripplekg.inference.runtime import provider_in_use
 from ripplekg.inference.scene import Batch
-from ripplekg.inference.updates import encode_update_set, updates_of
 from ripplekg.messages import Activation, Event, Forecast, Guarantee, UpdateSet, is_audited
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica, digests_of
 from ripplekg.times import now
@@ -82,7 +82,7 @@ class Processor:
         if calibration.forecast:
             forecaster = Forecaster(folder, graph, self._provider_asked, self._timeline)
             self._timeline = forecaster.reader.timeline
-        return LoadedModel(engine, forecaster, Landmarks(graph, design_in(folder), calibration))
+        return LoadedModel(engine, forecaster, Landmarks(graph, spec_in(folder), calibration))
 
     def prepare(self, activation: Activation) -> None:
         """Verify and load a model, and try it on recent events, so that its code is compiled."""

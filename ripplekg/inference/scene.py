@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import inner
 from ripplekg.inference.changes import CHANGE, ChangeSet, chain_of, find_change, first_at
-from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.index import (
     ADD,
@@ -20,7 +21,6 @@ from ripplekg.storage.index import (
     is_live,
     prefetch_edges,
 )
-from ripplekg.storage.jit import inner
 
 # A cursor is START, then -3 - place while in the overlay, then NONE at the end. In between, it is
 # how many of the graph's edges are left << 32 | the place of the oldest.
@@ -28,7 +28,9 @@ START = -2
 _AHEAD = 16  # edges
 
 
-class Scene(NamedTuple):
+class GraphAsOf(NamedTuple):
+    """The graph as of each event, with the changes of its earlier hops laid over it."""
+
     graph: Index
     lifetimes: Array
     views: Array
@@ -61,13 +63,13 @@ class Batch(NamedTuple):
         events["event"] = np.arange(len(events))
         return Batch(self.seqs[places], self.views[places].copy(), events, self.texts[places])
 
-    def scene(self, graph: Graph, lifetimes: Mapping[str, int], earlier: Array) -> Scene:
+    def scene(self, graph: Graph, lifetimes: Mapping[str, int], earlier: Array) -> GraphAsOf:
         overlay = ChangeSet.of(earlier, len(self.seqs))
-        return Scene(graph.index, graph.lifetimes(lifetimes), self.views, self.events, overlay)
+        return GraphAsOf(graph.index, graph.lifetimes(lifetimes), self.views, self.events, overlay)
 
 
 @inner
-def holds(scene: Scene, event: int, subject: int, relation: int, object: int) -> bool:
+def holds(scene: GraphAsOf, event: int, subject: int, relation: int, object: int) -> bool:
     place = find_change(scene.overlay, event, subject, relation, object)
     if place != NONE:
         return bool(scene.overlay.edges[place]["op"] == ADD)
@@ -76,7 +78,9 @@ def holds(scene: Scene, event: int, subject: int, relation: int, object: int) ->
 
 
 @inner
-def may_change(scene: Scene, event: int, op: int, subject: int, relation: int, obj: int) -> bool:
+def may_change(
+    scene: GraphAsOf, event: int, op: int, subject: int, relation: int, obj: int
+) -> bool:
     """A cascade changes a fact at most once, never the event's own, and only if that alters it."""
     own = scene.events[event]
     if own["subject"] == subject and own["relation"] == relation and own["object"] == obj:
@@ -88,7 +92,7 @@ def may_change(scene: Scene, event: int, op: int, subject: int, relation: int, o
 
 @inner
 def step_along(
-    scene: Scene, event: int, entity: int, relation: int, direction: int, cursor: int
+    scene: GraphAsOf, event: int, entity: int, relation: int, direction: int, cursor: int
 ) -> tuple[int, int]:
     """Look at one more of an entity's edges, newest first.
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import kernel
 from ripplekg.storage.index import Index, degree, similar_entities
-from ripplekg.storage.jit import kernel
 
 
 @kernel

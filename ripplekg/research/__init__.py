@@ -1,1 +1,1 @@
-"""The papers' baselines and tables. Serving reaches them only through the table of scorers."""
+"""The papers' baselines and tables, and bench. Serving code imports none of it."""

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.calibration.sweep import Sweep, sweep
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.inference.cascade.engine import Engine, Hop
+from ripplekg.inference.cascade.proposer import CANDIDATE, UNLIMITED
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.engine import Engine, Hop
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.proposer import CANDIDATE, UNLIMITED
-from ripplekg.inference.scene import Batch, Scene
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.scene import Batch, GraphAsOf
 from ripplekg.research.neighbourhood import newest_neighbours, possible_changes
 from ripplekg.research.scored import all_candidates, sweep_apart
-from ripplekg.storage.arrays import NONE, Array
 
 _NEIGHBOURS_A_HOP, _MOST_NODES_A_HOP = 6, 64
 
@@ -54,11 +54,11 @@ class AllPairsEngine(Engine):
     def pairs(self, batch: Batch) -> Iterator[Pairs]:
         """Yield pairs for each event that patterns match, under the relations they change."""
         patterns = Engine(
-            self.graph, self.book, self.hops, None, self.max_candidates, self.lifetimes
+            self.graph, self.pattern_table, self.hops, None, self.max_candidates, self.lifetimes
         )
         hops = patterns.cascade(batch, [0.0] * self.hops)
         scene = batch.scene(self.graph, self.lifetimes, np.empty(0, CHANGE))
-        usual = set(self.book.patterns[["op", "relation"]].tolist())
+        usual = set(self.pattern_table.patterns[["op", "relation"]].tolist())
         owners = [hop.candidates["event"].astype(np.int64) for hop in hops]
         for event in np.unique(owners[0]).tolist():
             bounds = (np.searchsorted(events, [event, event + 1]) for events in owners)
@@ -75,7 +75,7 @@ class AllPairsEngine(Engine):
         return np.array([kind[1:] for kind in sorted(named)], np.int64)
 
     def _pairs_of(
-        self, scene: Scene, event: int, found: list[Array], kinds: Array
+        self, scene: GraphAsOf, event: int, found: list[Array], kinds: Array
     ) -> tuple[Array, bool]:
         ring = nodes = _distinct(_ends(scene.events[event : event + 1]))
         parts, cut = [], False

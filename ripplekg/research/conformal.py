@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from ripplekg.calibration.sweep import true_rows
-from ripplekg.inference.labels import Labels
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.inference.labels.labels import Labels
 
 
 def scored_truth(found: Array, labels: Labels, hops: int) -> Array:

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from ripplekg.inference.scene import Scene, holds, may_change
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import kernel
+from ripplekg.inference.scene import GraphAsOf, holds, may_change
 from ripplekg.storage.index import ADD, OUT, edge_at, far_end, newest_edges
-from ripplekg.storage.jit import kernel
 from ripplekg.times import FOREVER
 
 _LOOKS_A_NEIGHBOUR = 4  # bounds the search among facts that have ended
 
 
 @kernel
-def newest_neighbours(scene: Scene, event: int, entities: Array, count: int) -> Array:
+def newest_neighbours(scene: GraphAsOf, event: int, entities: Array, count: int) -> Array:
     """[entities, count, 3]: the far end, relation and direction of live facts; NONE pads."""
     found = np.full((len(entities), count, 3), NONE, np.int64)
     for place, entity in enumerate(entities):
@@ -30,7 +30,7 @@ def newest_neighbours(scene: Scene, event: int, entities: Array, count: int) -> 
 
 
 @kernel
-def facts_among(scene: Scene, event: int, nodes: Array) -> Array:
+def facts_among(scene: GraphAsOf, event: int, nodes: Array) -> Array:
     """[facts, 3]: the live facts between `nodes`, which rise, as (place, relation, place)."""
     view, ranked = scene.views[event], [(0, 0, 0, 0)][:0]
     for start, subject in enumerate(nodes):
@@ -60,7 +60,7 @@ def facts_among(scene: Scene, event: int, nodes: Array) -> Array:
 
 
 @kernel
-def possible_changes(scene: Scene, event: int, nodes: Array, old: int, kinds: Array) -> Array:
+def possible_changes(scene: GraphAsOf, event: int, nodes: Array, old: int, kinds: Array) -> Array:
     """[changes, 4]: (op, subject, relation, object) for each (op, relation) of `kinds`.
 
     Pairs within the first `old` nodes are left out.

@@ -10,9 +10,9 @@ from ripplekg.calibration.sweep import (
     spread_over_boxes,
     summed,
 )
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import Labels
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.labels.labels import Labels
 
 
 def sweep_apart(found: Array, labels: Labels, grid: Array, hops: int) -> Sweep:

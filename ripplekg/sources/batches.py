@@ -55,7 +55,7 @@ Job = Callable[[Skips], Rows]
 
 
 @dataclass
-class Batch:
+class EncodedEvents:
     """Valid events. The JSON of one is `{"id":"`, its id, and its content."""
 
     keys: pa.Table  # line, time, id (escaped, or null), and a digest of the content
@@ -89,7 +89,7 @@ def job_of(lines: Sequence[int], events: list[Event]) -> Job:
 
 def batch_of(
     file: str, rows: Rows, respell: Callable[[str], str], latest: int, skips: Skips
-) -> Batch | None:
+) -> EncodedEvents | None:
     if not len(rows.lines):
         return None
     fields, coded = dict(rows.fields), rows.fields["time"].dictionary_encode()
@@ -132,7 +132,7 @@ def batch_of(
         ends = pc.equal(fields["op"], "delete").take(kept)
         intervals = table.select(["place", "time"]).append_column("fact", facts)
         intervals = intervals.append_column("is_end", ends)
-    return Batch(table, contents.take(kept), relations, rows.is_dump, intervals)
+    return EncodedEvents(table, contents.take(kept), relations, rows.is_dump, intervals)
 
 
 def _plainly_valid(fields: Columns, meta: pa.Array | None, contents: pa.Array) -> Mask:

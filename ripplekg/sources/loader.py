@@ -10,7 +10,7 @@ from pathlib import Path
 from ripplekg.errors import RippleError
 from ripplekg.messages import Event, Feedback
 from ripplekg.progress import progress_bar, warn
-from ripplekg.sources.batches import Batch, Job, batch_of, job_of
+from ripplekg.sources.batches import EncodedEvents, Job, batch_of, job_of
 from ripplekg.sources.benchmark import Benchmark, is_benchmark
 from ripplekg.sources.delimited import delimited_table
 from ripplekg.sources.download import BENCHMARKS, fetch_benchmark
@@ -150,7 +150,7 @@ class _Reading:
     def _run(self, file: File, jobs: Iterable[Job], unique: bool) -> None:
         latest = self._options.latest()
 
-        def finish(job: Job) -> tuple[Batch | None, Skips]:
+        def finish(job: Job) -> tuple[EncodedEvents | None, Skips]:
             skips = Skips()
             return batch_of(file.name, job(skips), self._spellings.of, latest, skips), skips
 

@@ -1,1 +1,1 @@
-"""The DuckDB store, the in-memory index and the model registry."""
+"""The DuckDB store, the in-memory index, the model registry, and questions to them."""

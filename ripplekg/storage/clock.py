@@ -10,9 +10,9 @@ from typing import Self
 import duckdb
 import numpy as np
 
-from ripplekg.storage.arrays import Array, Record
-from ripplekg.storage.growing import Growing
-from ripplekg.storage.jit import inner, kernel
+from ripplekg.compiled.arrays import Array, Record
+from ripplekg.compiled.growing import Growing
+from ripplekg.compiled.jit import inner, kernel
 from ripplekg.times import DAY, FOREVER
 
 # These numbers are a part of the log's format: other values would give another changes topic.

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ripplekg.compiled.arrays import NONE, Array, table_for, with_room
+from ripplekg.compiled.interner import Interner
+from ripplekg.compiled.lists import USED, entries_for, heads_for, no_lists
+from ripplekg.compiled.packed import Packed, Shelf, Strings
 from ripplekg.errors import RippleError
 from ripplekg.messages import Op, encoder
-from ripplekg.storage.arrays import NONE, Array, table_for, with_room
 from ripplekg.storage.index import (
     ASSERTION,
     ENTRY,
@@ -25,9 +28,6 @@ from ripplekg.storage.index import (
     rows_until,
     views_of,
 )
-from ripplekg.storage.ledger import Ledger
-from ripplekg.storage.lists import USED, entries_for, heads_for, no_lists
-from ripplekg.storage.packed import Packed, Shelf, Strings
 from ripplekg.times import FOREVER
 
 OPS: tuple[Op, Op] = ("add", "delete")
@@ -48,7 +48,7 @@ class Vocabulary(dict[str, int]):
         self.names: list[str] = []
         self._encoded, self._encoded_count = Shelf(), 0
         # A faster way to the same numbers.
-        self._ledger, self._by_ledger = Ledger(), np.zeros(16, np.int32)
+        self._interner, self._by_interner = Interner(), np.zeros(16, np.int32)
 
     def __missing__(self, name: str) -> int:
         with _naming:
@@ -62,11 +62,11 @@ class Vocabulary(dict[str, int]):
         if len(columns[0]) < MANY and not isinstance(columns[0], pa.Array):
             names = chain.from_iterable(zip(*columns, strict=True))
             return np.fromiter(map(self.__getitem__, names), np.int32)
-        start, entries = len(self._ledger), self._ledger.enter(*columns)
-        new = np.arange(start, len(self._ledger))
-        self._by_ledger = with_room(self._by_ledger, len(self._ledger))
-        self._by_ledger[new] = [self[name] for name in self._ledger.strings(new)]
-        return np.asarray(self._by_ledger[entries])
+        start, entries = len(self._interner), self._interner.enter(*columns)
+        new = np.arange(start, len(self._interner))
+        self._by_interner = with_room(self._by_interner, len(self._interner))
+        self._by_interner[new] = [self[name] for name in self._interner.strings(new)]
+        return np.asarray(self._by_interner[entries])
 
     def encoded(self) -> Packed:
         """Each name in JSON, by number."""
@@ -102,7 +102,7 @@ class Graph:
     def __init__(self) -> None:
         self.entities = Vocabulary()
         self.relations = Vocabulary()
-        self.transactions = Ledger()  # numbered in the order of their first events
+        self.transactions = Interner()  # numbered in the order of their first events
         self._transaction_of = np.zeros(16, np.int32)
         self.row_count = 0
         self.fact_count = 0

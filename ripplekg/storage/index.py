@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array, Record, home_of
-from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.lists import list_key, prefetch_end, prefetch_head, push, span_below
-from ripplekg.storage.numba_adapter import prefetch
+from ripplekg.compiled.arrays import NONE, Array, Record, home_of
+from ripplekg.compiled.jit import inner, kernel
+from ripplekg.compiled.lists import list_key, prefetch_end, prefetch_head, push, span_below
+from ripplekg.compiled.numba_adapter import prefetch
 from ripplekg.times import FOREVER
 
 ADD, DELETE, WITHDRAW = 0, 1, 2

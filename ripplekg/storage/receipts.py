@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.growing import Growing
+from ripplekg.compiled.interner import Interner
+from ripplekg.compiled.packed import Strings
 from ripplekg.storage.graph import Graph
-from ripplekg.storage.growing import Growing
-from ripplekg.storage.ledger import Ledger
-from ripplekg.storage.packed import Strings
 
 _ENTRY = np.dtype([("digest", "u8"), ("row", "i4"), ("backfill", "?")])  # `row` is in the history
 
@@ -31,7 +31,7 @@ class Receipts(Mapping[str, Receipt]):
 
     def __init__(self, graph: Graph, store: Path | None) -> None:
         self._graph = graph
-        self._ids, self._entries = Ledger(store), Growing(_ENTRY, store)
+        self._ids, self._entries = Interner(store), Growing(_ENTRY, store)
         self._count = 0
         self._returned = array("q")  # the places of events that came back
 

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from ripplekg.compiled.arrays import NONE, Array, with_room
+from ripplekg.compiled.packed import Strings, as_arrow
 from ripplekg.messages import Activation, Change, Event, Feedback, LogRecord, Origin, encoder
 from ripplekg.storage.activations import Activations
-from ripplekg.storage.arrays import NONE, Array, with_room
 from ripplekg.storage.clock import Clock
 from ripplekg.storage.feedback_gate import WaitingFeedback, is_replay, logged_offset
 from ripplekg.storage.graph import MANY, OP_CODES, Assertions, Graph
 from ripplekg.storage.index import WITHDRAW
-from ripplekg.storage.packed import Strings, as_arrow
 from ripplekg.storage.receipts import Receipts
 from ripplekg.storage.retractions import Retractions
 from ripplekg.storage.standing import Asserted, StandingFeedback

@@ -14,15 +14,15 @@ import filelock
 from aiokafka import ConsumerRecord
 from xxhash import xxh3_64_hexdigest
 
-from ripplekg.answers.reading import position_in, read
 from ripplekg.errors import RippleError
 from ripplekg.messages import LogRecord
 from ripplekg.progress import say, warn
+from ripplekg.storage.questions.reading import position_in, read
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.snapshot import load_snapshot, snapshot_in
 from ripplekg.storage.store import LogPosition, Store
-from ripplekg.streams.errands import Errand, Errands
-from ripplekg.streams.log import Log, Written
+from ripplekg.streams.kafka.log import Log, Written
+from ripplekg.streams.task_queue import TaskQueue, Work
 from ripplekg.times import FOREVER, now
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Follower:
         self._committed_at, self._committed = time.monotonic(), replica.position
         self._keep_sets, self._forget_at = keep_sets, 0
         self._uncommitted_bytes = 0  # of the log's records
-        self._commits = Errands(most=1)
+        self._commits = TaskQueue(most=1)
         self._thread = ThreadPoolExecutor(1)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
@@ -82,7 +82,7 @@ class Follower:
         await self.begin_commit()
         await self.committed()
 
-    async def begin_commit(self, then: Errand | None = None) -> None:
+    async def begin_commit(self, then: Work | None = None) -> None:
         """Commit what has been applied so far, while work goes on. The next raises its error."""
         await self._commits.settle()
         if now() >= self._forget_at:

@@ -14,21 +14,21 @@ from typing import NamedTuple
 import duckdb
 import filelock
 
-from ripplekg.answers.reading import Database, attached, position_in, stores_of
 from ripplekg.errors import RippleError
 from ripplekg.messages import LogRecord, encoder
 from ripplekg.progress import warn
 from ripplekg.storage.as_log import records_of
 from ripplekg.storage.long_values import rows_of
+from ripplekg.storage.questions.reading import Database, attached, position_in, stores_of
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.set_blocks import sets_in
 from ripplekg.storage.snapshot import load_snapshot, snapshot_in
 from ripplekg.storage.store import FIRST_SET, Store
 from ripplekg.storage.tables import TABLES
-from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.follower import Follower, belongs_to
-from ripplekg.streams.log import Log, open_log
-from ripplekg.streams.topics import open_topics
+from ripplekg.streams.kafka.cluster import Cluster
+from ripplekg.streams.kafka.log import Log, open_log
+from ripplekg.streams.kafka.topics import open_topics
 from ripplekg.times import FOREVER
 
 _REBUILT = "rebuilt.duckdb"  # the new store, until the old ones are out of its way

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.patterns import Book
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.patterns import PatternTable
+from ripplekg.inference.labels.labels import Labels
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
-from ripplekg.training.lessons import Lessons
+from ripplekg.training.lessons import LabelledHops
 
 MOST_CANDIDATES = 120_000
 
@@ -16,7 +16,7 @@ MOST_CANDIDATES = 120_000
 class Examples(NamedTuple):
     """Candidates to learn from, with the patterns and the triggers that gave them."""
 
-    book: Book
+    pattern_table: PatternTable
     frontier: Array
     candidates: Array
 
@@ -26,7 +26,7 @@ class Training(NamedTuple):
 
     graph: Graph  # it may reach past `train_until`: read it through the lessons' views
     labels: Labels
-    lessons: Lessons
+    lessons: LabelledHops
     examples: list[Examples]  # the patterns' own, then the fallback's; none is empty
     settings: Settings
     train_until: int

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.calibration.truth import Truth
+from ripplekg.compiled.arrays import Array
 from ripplekg.errors import RippleError
-from ripplekg.inference.labels import Labels
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Entry, Event, LogRecord
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, format_time, parse_time
 from ripplekg.training.material import Material, material_of

@@ -5,20 +5,20 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ripplekg.compiled.arrays import NONE, Array
 from ripplekg.inference.changes import ChangeSet, locate
-from ripplekg.inference.labels import Labels, copies_for
-from ripplekg.inference.scene import Batch, Scene
-from ripplekg.storage.arrays import NONE, Array
+from ripplekg.inference.labels.labels import Labels, copies_for
+from ripplekg.inference.scene import Batch, GraphAsOf
 from ripplekg.storage.graph import Graph
 
 FALSE, UNJUDGED = -1, -2
 
 
-class Lessons(NamedTuple):
-    """A lesson is one hop of one event. In every array here, `event` numbers a lesson."""
+class LabelledHops(NamedTuple):
+    """Labelled hops, called lessons, each of one event. Every `event` here numbers a lesson."""
 
     batch: Batch
-    scene: Scene
+    scene: GraphAsOf
     frontier: Array
     origins: Array  # by lesson: its event's place in the labels
     hops: Array  # by lesson

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.calibration.truth import Truth
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.rules import RulePack
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.labels.rules import RulePack
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import is_audited
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, parse_duration

@@ -7,13 +7,13 @@ from xxhash import xxh3_64_hexdigest
 
 from ripplekg.calibration.monitor import Monitor
 from ripplekg.calibration.pvalues import labels_needed
-from ripplekg.calibration.truth import Truth
-from ripplekg.inference.activation import DRIFT
-from ripplekg.inference.labels import Labels
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.activation import DRIFT
 from ripplekg.messages import Activation, Attempt, encoder
 from ripplekg.progress import warn
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.replica import Replica
 from ripplekg.times import FOREVER, parse_duration
 from ripplekg.training.material import Material, can_certify, material_of
@@ -89,7 +89,7 @@ class Schedule:
         only_forecasts = (
             self._settings.forecast
             and len(self._replica.receipts) >= _EVENTS_FOR_FORECASTS
-            and not (model and (model.design.patterns or model.calibration.cascades))
+            and not (model and (model.spec.patterns or model.calibration.cascades))
         )
         if cascades < needed and not only_forecasts:
             if reason in ("demand", "no_model"):
@@ -112,7 +112,7 @@ class Schedule:
         train_from = -FOREVER
         # After an alarm the world has changed, and older labels teach what is no longer so.
         if incumbent and "rules_changed" not in standing.doubts:
-            train_from = incumbent.design.train_from
+            train_from = incumbent.spec.train_from
             if standing.changed_at:
                 train_from = int(replica.clocks(np.array([standing.changed_at]))[0])
                 labels = labels.take(labels.batch.seqs >= standing.changed_at)
@@ -148,10 +148,10 @@ class Schedule:
         """For each event, whether it came after all that a model was fitted on."""
         if model is None:
             return np.ones(len(labels.complete), bool)
-        last = model.design.fitted_through
+        last = model.spec.fitted_through
         if last and (receipt := self._replica.receipts.get(last)):
             return np.asarray(labels.batch.seqs > receipt.seq)
-        return np.asarray(labels.batch.views["time"] > model.design.train_until)
+        return np.asarray(labels.batch.views["time"] > model.spec.train_until)
 
 
 def _units_with_cascades(labels: Labels, counted: Array) -> tuple[Array, Array]:

@@ -6,21 +6,21 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from ripplekg.calibration.monitor import Verdict
-from ripplekg.inference.activation import DRIFT, activation_of
-from ripplekg.inference.model import Calibration, Design, calibration_in, design_in
-from ripplekg.inference.promise import Landmarks
+from ripplekg.inference.models.activation import DRIFT, activation_of
+from ripplekg.inference.models.model import Calibration, ModelSpec, calibration_in, spec_in
+from ripplekg.inference.models.promise import Landmarks
 from ripplekg.messages import Activation, Doubt
 from ripplekg.settings import Settings
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.registry import Registry
-from ripplekg.training.cascade_fit import can_continue
+from ripplekg.training.cascade.fit import can_continue
 
 
 class ModelInService(NamedTuple):
     """What the trainer needs to know of a model."""
 
     calibrated: Activation  # as calibration left it
-    design: Design
+    spec: ModelSpec
     calibration: Calibration
     landmarks: Landmarks
     continues: bool  # whether training under the present settings can go on from it
@@ -29,9 +29,9 @@ class ModelInService(NamedTuple):
     def load(cls, registry: Registry, version: str, graph: Graph, settings: Settings) -> Self:
         calibrated = activation_of(registry, version, stale_after=settings.label_lifetime())
         folder: Path = registry.folder / version
-        design, calibration = design_in(folder), calibration_in(folder)
-        landmarks = Landmarks(graph, design, calibration)
-        return cls(calibrated, design, calibration, landmarks, can_continue(folder, settings))
+        spec, calibration = spec_in(folder), calibration_in(folder)
+        landmarks = Landmarks(graph, spec, calibration)
+        return cls(calibrated, spec, calibration, landmarks, can_continue(folder, settings))
 
     @property
     def is_at_its_best(self) -> bool:

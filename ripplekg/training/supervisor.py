@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from ripplekg.calibration.control import Alarm
 from ripplekg.calibration.forecast_monitor import forecast_outcomes, recent_forecasts
 from ripplekg.calibration.monitor import REMEMBERED, Monitor, Published, Verdict
-from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
-from ripplekg.inference.activation import DRIFT
+from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.activation import DRIFT
+from ripplekg.inference.models.promise import is_stale
 from ripplekg.inference.processor import NO_MODEL
-from ripplekg.inference.promise import is_stale
 from ripplekg.messages import (
     Activation,
     Attempt,

@@ -7,23 +7,23 @@ from msgspec.structs import replace
 
 from ripplekg.calibration.forecast import calibrate_forecast
 from ripplekg.calibration.thresholds import calibrate
-from ripplekg.calibration.truth import NO_LABELS
 from ripplekg.inference.forecast.forecaster import Forecaster
-from ripplekg.inference.model import (
+from ripplekg.inference.labels.truth import NO_LABELS
+from ripplekg.inference.models.model import (
     Calibration,
     ForecastPromise,
     calibration_in,
-    design_in,
     load_engine,
     save,
+    spec_in,
 )
-from ripplekg.inference.promise import landmarks_of
+from ripplekg.inference.models.promise import landmarks_of
 from ripplekg.messages import Guarantee
 from ripplekg.progress import progress_bar, say, warn
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.times import format_time, parse_duration
-from ripplekg.training.cascade_fit import fit_cascades
+from ripplekg.training.cascade.fit import fit_cascades
 from ripplekg.training.material import Material
 
 GUIDE_CASCADES = 500
@@ -121,12 +121,12 @@ def _take_over(source: Path, folder: Path, patterns: tuple[str, ...]) -> None:
 
 def _publish(registry: Registry, folder: Path, calibration: Calibration, material: Material) -> str:
     calibration.until, calibration.entities = material.calibrate_until, len(material.graph.entities)
-    time, lifetimes = material.calibrate_until - 1, design_in(folder).lifetimes
+    time, lifetimes = material.calibrate_until - 1, spec_in(folder).lifetimes
     calibration.landmarks = landmarks_of(material.graph, time, lifetimes)
     calibration.rules = material.pack.digest if material.pack else None
     if not len(material.fit.complete) + len(material.held_out.complete):
         warn(f"there are no labels, so no cascades: {NO_LABELS}")
-    elif not material.fit.sizes.any() and not design_in(folder).patterns:
+    elif not material.fit.sizes.any() and not spec_in(folder).patterns:
         until = format_time(material.train_until)
         warn(f"no event before {until} has a labelled cascade to learn from: see --train-until")
     elif calibration.reason:

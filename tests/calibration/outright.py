@@ -3,9 +3,9 @@
 import numpy as np
 
 from ripplekg.calibration.sweep import Sweep
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import Labels
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.labels.labels import Labels
 
 _IDENTITY = ["event", "op", "subject", "relation", "object"]
 

@@ -2,7 +2,7 @@ import pytest
 
 from ripplekg.calibration.coverage import coverage_of, recall_by_group
 from ripplekg.calibration.monitor import Monitor
-from ripplekg.calibration.truth import Truth
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Change, Feedback, Guarantee, LogRecord, Update, UpdateSet, encoder
 from ripplekg.settings import Settings
 from ripplekg.storage.replica import Replica

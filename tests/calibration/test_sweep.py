@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from ripplekg.calibration.sweep import sweep
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import label_by_rules
-from ripplekg.inference.model import load_engine
-from ripplekg.inference.patterns import Book
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.patterns import PatternTable
+from ripplekg.inference.labels.labels import label_by_rules
+from ripplekg.inference.labels.rules import load_pack
+from ripplekg.inference.models.model import load_engine
 from tests.calibration.outright import sweep_outright
 from tests.world import batch_of, random_events, replica_of, write_pack
 
@@ -33,9 +33,16 @@ def test_a_sweep_equals_running_every_grid_point(tmp_path, hops, limit):
     rules = ["add A p B; B q C; add A p C", "add A p B; A q B; delete A q B"]
     guesses = [*rules, "add A p B; C q B; add A p C", "delete A q B; B q C; add C p A"]
     replica = replica_of(random_events(0, 300, 25, {"p": 1, "q": 1}))
-    truth, book = (load_pack(write_pack(tmp_path / "p.toml", one)) for one in (rules, guesses))
+    truth, pattern_table = (
+        load_pack(write_pack(tmp_path / "p.toml", one)) for one in (rules, guesses)
+    )
     labels = label_by_rules(replica.graph, batch_of(replica), truth, hops, {})
-    engine = Engine(replica.graph, Book.of(book.patterns, replica.graph.relations), hops, Erratic())
+    engine = Engine(
+        replica.graph,
+        PatternTable.of(pattern_table.patterns, replica.graph.relations),
+        hops,
+        Erratic(),
+    )
     assert_equal_to_outright(replace(engine, max_candidates=limit), labels, np.linspace(0, 1, 5))
 
 

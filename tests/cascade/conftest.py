@@ -8,11 +8,11 @@ import pytest
 import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
-from ripplekg.calibration.truth import Truth
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.settings import Settings
+from ripplekg.training.cascade.mining.mine import mine_patterns
 from ripplekg.training.history import cut_at, material_from, split_of
-from ripplekg.training.lessons import Lessons
-from ripplekg.training.mining.mine import mine_patterns
+from ripplekg.training.lessons import LabelledHops
 from tests.world import random_events, write_pack
 
 RULES = [
@@ -55,7 +55,7 @@ def world(tmp_path_factory, small_text_model):
     material = material._replace(
         fit=with_exceptions(material.fit), held_out=with_exceptions(material.held_out)
     )
-    lessons = Lessons.of(material.graph, material.fit, 2, {})
+    lessons = LabelledHops.of(material.graph, material.fit, 2, {})
     return SimpleNamespace(
         settings=settings,
         events=events,

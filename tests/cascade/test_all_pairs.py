@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from ripplekg.calibration.sweep import sweep
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.patterns import PatternTable
 from ripplekg.inference.changes import CHANGE, changes_of
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.patterns import Book
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.labels.rules import load_pack
 from ripplekg.research.all_pairs import AllPairsEngine
 from ripplekg.research.neighbourhood import facts_among
 from tests.calibration.outright import sweep_outright
@@ -21,8 +21,8 @@ class Scattered:
 
 
 def engine_on(graph, world, kind=AllPairsEngine):
-    book = Book.of(load_pack(world.settings.rules).patterns, graph.relations)
-    return kind(graph, book, 2, Scattered())
+    pattern_table = PatternTable.of(load_pack(world.settings.rules).patterns, graph.relations)
+    return kind(graph, pattern_table, 2, Scattered())
 
 
 @pytest.fixture(scope="module")

@@ -8,16 +8,16 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from ripplekg.calibration.sweep import true_rows
+from ripplekg.compiled.arrays import NONE
+from ripplekg.inference.cascade.scorers import COCHANGE, PATTERNS, SCORERS, scorer_entry
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.model import design_in, load_engine
+from ripplekg.inference.models.model import load_engine, spec_in
 from ripplekg.inference.scene import Batch
-from ripplekg.inference.scorers import COCHANGE, PATTERNS, SCORERS, scorer_entry
 from ripplekg.messages import LogRecord
 from ripplekg.research.baselines import fit
 from ripplekg.research.baselines.scorer import by_event, joined
-from ripplekg.storage.arrays import NONE
 from ripplekg.storage.replica import Replica
-from ripplekg.training.cascade_fit import fit_cascades
+from ripplekg.training.cascade.fit import fit_cascades
 from tests.world import batch_of, event, named, replica_of
 
 
@@ -30,7 +30,7 @@ def fitted(world, name, folder):
             patch.setattr(fit, constant, quicker)
         settings = replace(world.settings, scorer=name)
         fit_cascades(world.material, settings, folder, mined=world.mined)
-    assert design_in(folder).scorer == name
+    assert spec_in(folder).scorer == name
     return modules[-1]
 
 

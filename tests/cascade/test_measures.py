@@ -5,7 +5,7 @@ import pytest
 
 from ripplekg.calibration.thresholds import GRID, choose
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.labels import Labels
+from ripplekg.inference.labels.labels import Labels
 from ripplekg.research.cascade.measures import ranking_of
 from ripplekg.research.conformal import aggregate, bonferroni, scored_truth
 from ripplekg.research.scored import sweep_apart

@@ -18,6 +18,6 @@ def test_a_worker_with_the_default_model_imports_neither_research_nor_torch(
         site.succeed("produce", events)
         assert any(one["updates"] for one in site.read("updates", 500))
         imported = re.findall(r"^import '([\w.]+)'", worker.output, re.MULTILINE)
-    assert "ripplekg.inference.taus" in imported
+    assert "ripplekg.inference.cascade.taus" in imported
     unwanted = ("ripplekg.research", "ripplekg.training", "torch", "transformers")
     assert [name for name in imported if name.startswith(unwanted)] == []

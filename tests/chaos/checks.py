@@ -11,7 +11,7 @@ from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
 from ripplekg.storage.tables import TABLES
-from ripplekg.streams.changes import ChangeFeed
+from ripplekg.streams.sinks.changes import ChangeFeed
 from ripplekg.times import SECOND
 
 

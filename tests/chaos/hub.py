@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 import psutil
 
-from ripplekg.streams.broker import local_broker
-from ripplekg.streams.intake import BACKFILL_HEADER
+from ripplekg.streams.kafka.broker import local_broker
+from ripplekg.streams.kafka.intake import BACKFILL_HEADER
 from tests.streams.harness import AID, TIES, Site, event, until
 
 _RELATIONS = (AID, TIES, "Consult", "Sign formal agreement", "Reduce or break diplomatic relations")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.labels.rules import load_pack
 from ripplekg.messages import encoder
 from ripplekg.sources.read import iter_events
 from ripplekg.sources.synthetic import synthetic_events

@@ -5,12 +5,12 @@ import random
 
 import numpy as np
 
-from ripplekg.inference.labels import label_by_history
-from ripplekg.inference.model import load_engine
-from ripplekg.inference.updates import updates_of
+from ripplekg.inference.cascade.updates import updates_of
+from ripplekg.inference.labels.labels import label_by_history
+from ripplekg.inference.models.model import load_engine
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
-from ripplekg.training.cascade_fit import fit_cascades
+from ripplekg.training.cascade.fit import fit_cascades
 from ripplekg.training.material import Material
 from tests.world import batch_of, event, replica_of
 

@@ -7,13 +7,13 @@ import pytest
 
 from ripplekg.calibration.sweep import sweep
 from ripplekg.inference.cochange.gather import MOST_NOMINEES
-from ripplekg.inference.model import calibration_in, design_in, load_engine
+from ripplekg.inference.models.model import calibration_in, load_engine, spec_in
 from ripplekg.messages import LogRecord
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.times import DAY
-from ripplekg.training.cascade_fit import can_continue, fit_cascades
+from ripplekg.training.cascade.fit import can_continue, fit_cascades
 from ripplekg.training.train import train_model
 from tests.cochange.teams import (
     TITLES,
@@ -37,7 +37,7 @@ def facts_in(updates):
 
 
 def test_history_picks_the_model_and_it_learns(teams):
-    assert design_in(teams.folder).scorer == "cochange"
+    assert spec_in(teams.folder).scorer == "cochange"
     recall, precision = quality(teams.engine, teams.material.held_out)
     assert recall > 0.5 and precision > 0.75  # which title, or which project, cannot be known
 
@@ -126,7 +126,7 @@ def test_a_few_transactions_give_a_model_that_runs(tmp_path, days):
 
 def test_other_scorers_can_learn_from_history(teams, tmp_path):
     engine = fitted(teams.material, tmp_path, scorer="patterns")
-    assert design_in(tmp_path).scorer == "patterns"
+    assert spec_in(tmp_path).scorer == "patterns"
     assert quality(engine, teams.material.held_out)[0] > 0.1
 
 
@@ -136,7 +136,7 @@ def test_an_incumbent_that_is_better_stays(teams, tmp_path):
     assert can_continue(registry.verified(first), settings)
     little = teams.material._replace(fit=teams.material.fit.take(slice(12)))
     second = registry.verified(train_model(little, settings, registry, first))
-    assert design_in(second) == design_in(teams.folder) and calibration_in(second).recall > 0.5
+    assert spec_in(second) == spec_in(teams.folder) and calibration_in(second).recall > 0.5
     batch = teams.material.held_out.batch
     engine = load_engine(second, teams.material.graph, "cpu")
     assert published(engine, batch) == published(teams.engine, batch)
@@ -154,7 +154,7 @@ def test_a_seed_fixes_its_files(teams, tmp_path):
 def test_serving_it_imports_no_training_library(teams):
     code = f"""
 import sys, pathlib
-from ripplekg.inference.model import load_engine
+from ripplekg.inference.models.model import load_engine
 from ripplekg.storage.graph import Graph
 load_engine(pathlib.Path({str(teams.folder)!r}), Graph(), "cpu")
 assert not {{"torch", "sklearn", "onnx"}} & sys.modules.keys()

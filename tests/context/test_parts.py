@@ -6,17 +6,17 @@ import torch
 from msgspec.structs import replace
 from safetensors.torch import load_file
 
-from ripplekg.calibration.truth import Truth
-from ripplekg.inference.model import load_engine
-from ripplekg.inference.taus import TausParts, card_in
+from ripplekg.inference.cascade.taus import TausParts, card_in
+from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.model import load_engine
 from ripplekg.research.scored import all_candidates
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
-from ripplekg.training import taus_fit
-from ripplekg.training.cascade_fit import can_continue, fit_cascades
-from ripplekg.training.fusion import FUSIONS
+from ripplekg.training.cascade import taus_fit
+from ripplekg.training.cascade.fit import can_continue, fit_cascades
+from ripplekg.training.cascade.fusion import FUSIONS
+from ripplekg.training.cascade.taus_model import Taus
 from ripplekg.training.history import Split, material_from
-from ripplekg.training.taus_model import Taus
 from tests.world import random_events, write_pack
 
 

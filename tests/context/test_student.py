@@ -13,17 +13,17 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from ripplekg.calibration.truth import Truth
 from ripplekg.cli import main
 from ripplekg.errors import RippleError
-from ripplekg.inference.model import load_engine
-from ripplekg.inference.student import Student, describe_events, student_card_in
+from ripplekg.inference.cascade.student import Student, describe_events, student_card_in
+from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.model import load_engine
 from ripplekg.messages import encoder
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
-from ripplekg.training.cascade_fit import fit_cascades
-from ripplekg.training.context.attach import check_context
-from ripplekg.training.context.student_fit import Course, make_student, write_student
+from ripplekg.training.cascade.context.attach import check_context
+from ripplekg.training.cascade.context.student_fit import Course, make_student, write_student
+from ripplekg.training.cascade.fit import fit_cascades
 from ripplekg.training.history import Split, material_from
 from tests.world import random_events, write_pack
 
@@ -153,7 +153,7 @@ def test_a_missing_student_is_named(given, complaint):
 
 def test_a_student_writes_without_torch(world):
     code = (
-        "import sys, pathlib; from ripplekg.inference.student import Student;"
+        "import sys, pathlib; from ripplekg.inference.cascade.student import Student;"
         "print(Student(pathlib.Path(sys.argv[1]), 'cpu').write(['New: n1, joins, n2.']),"
         " {'torch', 'transformers'} & sys.modules.keys())"
     )

@@ -8,8 +8,8 @@ import pytest
 
 from ripplekg.errors import RippleError
 from ripplekg.settings import Settings
-from ripplekg.training.context.rationales import rationales_for
-from ripplekg.training.context.teachers import EndpointTeacher, teacher_of
+from ripplekg.training.cascade.context.rationales import rationales_for
+from ripplekg.training.cascade.context.teachers import EndpointTeacher, teacher_of
 
 KEY = "sk-not-a-real-key"
 PROMPTS = [f"prompt {number}" for number in range(10)]

@@ -16,7 +16,7 @@ import yaml
 
 from ripplekg.messages import encoder
 from ripplekg.sources.synthetic import synthetic_events
-from ripplekg.streams.broker import HOST, free_ports
+from ripplekg.streams.kafka.broker import HOST, free_ports
 from ripplekg.streams.tether import tethered
 from tests.streams.harness import Site, until
 

@@ -7,14 +7,14 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.labels.rules import load_pack
 from ripplekg.messages import Change, Feedback, encoder
 from ripplekg.sources.synthetic import synthetic_events
 from ripplekg.sources.validation import entry_from
 from ripplekg.storage.registry import Registry
 from ripplekg.times import DAY, FOREVER, format_time, parse_time
-from tests.answers.homes import Writer
 from tests.docs.pages import ROOT, blocks_in
+from tests.questions.homes import Writer
 from tests.streams.harness import publish_model
 from tests.world import event, random_events
 

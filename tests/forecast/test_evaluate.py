@@ -5,10 +5,10 @@ import pytest
 from click.testing import CliRunner
 
 from ripplekg.cli import main
-from ripplekg.evaluation.forecast.continual import snapshots_of
-from ripplekg.evaluation.forecast.ranks import filtered_ranks
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.messages import encoder
+from ripplekg.research.forecast.continual import snapshots_of
+from ripplekg.research.forecast.ranks import filtered_ranks
 from ripplekg.times import FOREVER
 from tests.forecast.streams import day, event, stream
 

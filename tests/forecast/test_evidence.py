@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ripplekg.inference.forecast import evidence, sheet
-from ripplekg.inference.forecast.card import Card, Reader
+from ripplekg.inference.forecast import evidence, pool
+from ripplekg.inference.forecast.card import ForecasterCard, TimelineReader
 from ripplekg.inference.forecast.ranker import evidence_for, no_walks
 from ripplekg.inference.forecast.timeline import SCALES, Clock, Timeline
 from ripplekg.times import DAY, parse_time
@@ -13,7 +13,9 @@ def test_decayed_counts_equal_a_plain_sum_over_earlier_events():
     events = stream(days=12, per_day=10)
     events[60:60] = stream(days=2, per_day=5, seed=1)  # late
     graph, clock = graph_of(events), Clock(START, DAY)
-    reader = Reader(Timeline(graph, clock), Card("recurrency", clock, 0)).catch_up()
+    reader = TimelineReader(
+        Timeline(graph, clock), ForecasterCard("recurrency", clock, 0)
+    ).catch_up()
     reader.timeline.hold(graph.row_count)
     rows = np.arange(70, len(events), 3)
     found = evidence_for(reader, reader.timeline.queries_after(rows), no_walks(len(rows)), 64)
@@ -26,9 +28,9 @@ def test_decayed_counts_equal_a_plain_sum_over_earlier_events():
         assert {e.object for e in earlier if e.subject == asked.subject} <= set(names)
         for name, values in zip(names, features, strict=False):
             patterns = {
-                sheet.REPEAT * SCALES: (asked.subject, asked.relation, name),
-                sheet.ALONG * SCALES: (asked.subject, None, name),
-                sheet.AGAINST * SCALES: (name, None, asked.subject),
+                pool.REPEAT * SCALES: (asked.subject, asked.relation, name),
+                pool.ALONG * SCALES: (asked.subject, None, name),
+                pool.AGAINST * SCALES: (name, None, asked.subject),
                 evidence.AS_OBJECT: (None, asked.relation, name),
             }
             for column, (subject, relation, object) in patterns.items():

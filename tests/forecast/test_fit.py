@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ripplekg.inference.forecast.card import Card
+from ripplekg.inference.forecast.card import ForecasterCard
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.settings import Settings
 from ripplekg.times import DAY
@@ -40,7 +40,7 @@ def test_going_on_trains_on_what_is_new_and_a_sample_of_the_rest(
     fit_forecaster(graph, day(28), tmp_path, Settings(), previous)
     assert [((t >= day(25)).sum(), (t < day(25)).sum()) for t in studied] == [(61, 61)] * 2
 
-    old, new = Card.read(previous), Card.read(tmp_path)
+    old, new = ForecasterCard.read(previous), ForecasterCard.read(tmp_path)
     assert new.entities[: len(old.entities)] == old.entities and "Newcomer" in new.entities
     assert new.relations == [*old.relations, "new relation"]
     seqs = graph.history["seq"][-50:-1]
@@ -65,7 +65,7 @@ def test_going_on_trains_on_what_is_new_and_a_sample_of_the_rest(
 def test_little_or_odd_history_still_gives_a_forecaster(events, kind, tmp_path):
     graph = graph_of([*events, event("A", "r0", "B", day(9000))])
     fit_forecaster(graph, day(9000), tmp_path, Settings())
-    assert Card.read(tmp_path).kind == kind
+    assert ForecasterCard.read(tmp_path).kind == kind
     (objects,) = forecasts_of(Forecaster(tmp_path, graph, "cpu"), graph.history["seq"][-1:], 0)
     assert "B" in [found.object for found in objects]
     assert 0 < sum(found.score for found in objects) <= 1.001

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ripplekg.inference.forecast.card import Card
+from ripplekg.inference.forecast.card import ForecasterCard
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.forecast.timeline import Timeline
 from ripplekg.inference.runtime import Session
@@ -125,7 +125,9 @@ def test_a_retracted_event_is_evidence_only_until_its_retraction(forecaster_fold
 def test_a_forecast_reads_the_latest_blocks_of_history_alone(forecaster_folder):
     events, folder = stream(days=30), forecaster_folder("recurrency")
     graph = graph_of(events)
-    forecaster = Forecaster(folder, graph, "cpu", Timeline(graph, Card.read(folder).clock, 100))
+    forecaster = Forecaster(
+        folder, graph, "cpu", Timeline(graph, ForecasterCard.read(folder).clock, 100)
+    )
     forecasts = forecasts_of(forecaster, graph.history["seq"], 0)
     for last, first in ((298, 0), (299, 100), (450, 200), (598, 300)):
         part = graph_of(events[first : last + 1])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ripplekg.inference.forecast.card import Reader
+from ripplekg.inference.forecast.card import TimelineReader
 from ripplekg.inference.forecast.titer import (
     ALL_PATHS,
     BEST_PATH,
@@ -33,8 +33,8 @@ def past_of(events):
 
 
 def weights_of(learner):
-    (student,) = learner.students.values()
-    return torch.cat([p.detach().ravel() for p in student.model.parameters()])
+    (member,) = learner.members.values()
+    return torch.cat([p.detach().ravel() for p in member.model.parameters()])
 
 
 def test_compiled_gathers_have_the_values_and_gradients_of_the_plain_ones():
@@ -61,7 +61,10 @@ def test_a_wide_beam_in_onnx_agrees_with_trying_every_path_in_torch(merge, combi
     learner = Learner(past, Plan(titer=BRIEF), seed=0)
     learner.learn(FOREVER)
     learner.save(tmp_path)
-    model, reader = learner.students["titer"].model, Reader(past.timeline, learner.card).catch_up()
+    model, reader = (
+        learner.members["titer"].model,
+        TimelineReader(past.timeline, learner.card).catch_up(),
+    )
     queries = past.at_their_time(past.rows(day(7), day(8))).queries
     walks = Titer(tmp_path, reader, "cpu").walk(queries, 10_000, 40, merge)
 
@@ -94,7 +97,10 @@ def test_an_unseen_entity_is_the_mean_of_trained_ones_with_its_relation():
     past = past_of([*events, event("B", "r", "X", day(1)), event("C", "q", "X", day(1))])
     learner = Learner(past, Plan(titer=BRIEF, strategy=Strategy()), seed=0)
     learner.learn(FOREVER)
-    model, reader = learner.students["titer"].model, Reader(past.timeline, learner.card).catch_up()
+    model, reader = (
+        learner.members["titer"].model,
+        TimelineReader(past.timeline, learner.card).catch_up(),
+    )
     model.means = model.inductive_means(past, reader, FOREVER)
     relation = torch.tensor(reader.relation_rows[:1])
     rows = reader.entity_rows[[past.graph.entities[name] for name in "AB"]]

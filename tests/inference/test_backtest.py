@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from ripplekg.inference.labels import label_by_feedback, label_by_rules
-from ripplekg.inference.model import load_engine
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.labels.labels import label_by_feedback, label_by_rules
+from ripplekg.inference.labels.rules import load_pack
+from ripplekg.inference.models.model import load_engine
 from ripplekg.messages import Change, Feedback
 from ripplekg.settings import Settings
-from ripplekg.training.cascade_fit import fit_cascades
+from ripplekg.training.cascade.fit import fit_cascades
 from ripplekg.training.material import Material
 from tests.world import batch_of, event, replica_of, write_pack
 

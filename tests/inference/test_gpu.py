@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from ripplekg.inference import runtime
-from ripplekg.inference.activation import activation_of
+from ripplekg.inference.models.activation import activation_of
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import LogRecord, UpdateSet
 from tests.world import replica_of

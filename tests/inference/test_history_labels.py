@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.labels import Labels, label_by_feedback, label_by_history
+from ripplekg.inference.labels.labels import Labels, label_by_feedback, label_by_history
 from ripplekg.messages import Change, Feedback, LogRecord
 from ripplekg.storage.graph import OP_CODES
 from ripplekg.times import DAY, parse_time

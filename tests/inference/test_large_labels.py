@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from ripplekg.calibration import truth as truth_module
 from ripplekg.calibration.outcomes import outcomes_of
 from ripplekg.calibration.sweep import sweep
-from ripplekg.calibration.truth import Truth
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.patterns import Book
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.patterns import PatternTable
+from ripplekg.inference.labels import truth as truth_module
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Guarantee, UpdateSet
 from ripplekg.settings import Settings
 from tests.world import event, named, replica_of, write_pack
@@ -36,7 +36,7 @@ def test_it_is_not_listed_and_teaches_nothing(world):
 
 def test_it_counts_as_missed_in_calibration_and_in_coverage(world):
     replica, truth = world
-    engine = Engine(replica.graph, Book.of(truth.pack.patterns, replica.graph.relations), 1)
+    engine = Engine(replica.graph, PatternTable.of(truth.pack.patterns, replica.graph.relations), 1)
     swept = sweep(engine, truth.labels(replica, ASKED), np.array([0.0]))
     assert (swept.cascades, swept.loss[0], swept.false[0]) == (3, pytest.approx(1), 0)
     fields = {"model": "m", "truncated": True, "guarantee": Guarantee(0.1, 0.05, True)}

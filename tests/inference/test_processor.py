@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
 from ripplekg.inference import runtime
-from ripplekg.inference.activation import activation_of
-from ripplekg.inference.model import Calibration, Design, save
+from ripplekg.inference.labels.rules import load_pack
+from ripplekg.inference.models.activation import activation_of
+from ripplekg.inference.models.model import Calibration, ModelSpec, save
 from ripplekg.inference.processor import Processor
-from ripplekg.inference.rules import load_pack
 from ripplekg.messages import Change, Feedback, Guarantee, LogRecord
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
@@ -130,8 +130,8 @@ def test_a_hub_is_cut_short_and_fits_in_a_record(tmp_path, name_length, limit):
     registry = Registry(tmp_path)
     pack = load_pack(write_pack(tmp_path / "p.toml", ["add A r B; B s C; add A t C"]))
     with registry.draft() as folder:
-        design = {"hops": 1, "max_candidates": limit, "lifetimes": {}, "train_until": 0}
-        save(folder, "model.json", Design(scorer="rules", patterns=pack.patterns, **design))
+        spec = {"hops": 1, "max_candidates": limit, "lifetimes": {}, "train_until": 0}
+        save(folder, "model.json", ModelSpec(scorer="rules", patterns=pack.patterns, **spec))
         promise = Guarantee(0.1, 0.05, True)
         save(folder, "calibration.json", Calibration(thresholds=(0.5,), guarantee=promise))
         version = registry.publish(folder)

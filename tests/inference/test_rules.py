@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ripplekg.errors import RippleError
-from ripplekg.inference.labels import label_by_rules
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.labels.labels import label_by_rules
+from ripplekg.inference.labels.rules import load_pack
 from ripplekg.times import DAY
 from tests.world import batch_of, named, random_events, reference_cascades, replica_of, write_pack
 

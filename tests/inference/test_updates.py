@@ -4,12 +4,12 @@ import msgspec
 import numpy as np
 import pytest
 
+from ripplekg.inference.cascade.engine import UPDATE_BYTES, Hop
+from ripplekg.inference.cascade.patterns import MAX_ATOMS
+from ripplekg.inference.cascade.proposer import CANDIDATE
+from ripplekg.inference.cascade.sentences import SENTENCES
+from ripplekg.inference.cascade.updates import encode_update_set, updates_of
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.engine import UPDATE_BYTES, Hop
-from ripplekg.inference.patterns import MAX_ATOMS
-from ripplekg.inference.proposer import CANDIDATE
-from ripplekg.inference.sentences import SENTENCES
-from ripplekg.inference.updates import encode_update_set, updates_of
 from ripplekg.messages import (
     Forecast,
     ForecastObject,

@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from ripplekg.answers.reading import attached
 from ripplekg.messages import Heartbeat, LogRecord, encoder
 from ripplekg.storage import feedback_gate
 from ripplekg.storage.as_log import records_of
+from ripplekg.storage.questions.reading import attached
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
-from ripplekg.streams.limits import MAX_RECORD_BYTES
+from ripplekg.streams.kafka.limits import MAX_RECORD_BYTES
 from ripplekg.times import DAY
 from tests.storage.test_long_values import long_feedback, noise
 from tests.storage.test_replica import confirm, from_input, tangled_entries

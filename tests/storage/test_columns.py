@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
+from ripplekg.compiled import growing
+from ripplekg.compiled.interner import Interner
 from ripplekg.errors import RippleError
 from ripplekg.messages import LogRecord
-from ripplekg.storage import growing
 from ripplekg.storage.graph import MANY
-from ripplekg.storage.ledger import Ledger
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.set_blocks import sets_in
 from ripplekg.storage.store import LogPosition, Store
@@ -19,9 +19,13 @@ from tests.world import event, random_events
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("on_disk", [False, True])
-def test_a_ledger_numbers_strings_as_a_dict_would(seed, on_disk, tmp_path, monkeypatch):
+def test_an_interner_numbers_strings_as_a_dict_would(seed, on_disk, tmp_path, monkeypatch):
     monkeypatch.setattr(growing, "_STEP", 256)
-    rng, ledger, plain = random.Random(seed), Ledger(tmp_path / "store" if on_disk else None), {}
+    rng, interner, plain = (
+        random.Random(seed),
+        Interner(tmp_path / "store" if on_disk else None),
+        {},
+    )
 
     def strings(count):
         return ["".join(rng.choices("ab\0é語", k=rng.randrange(7))) for _ in range(count)]
@@ -30,10 +34,10 @@ def test_a_ledger_numbers_strings_as_a_dict_would(seed, on_disk, tmp_path, monke
         columns = [strings(count) for _ in range(rng.randrange(1, 3))]
         rows = zip(*columns, strict=True)
         expected = [plain.setdefault(one, len(plain)) for row in rows for one in row]
-        assert ledger.enter(*columns).tolist() == expected
+        assert interner.enter(*columns).tolist() == expected
         asked = strings(50)
-        assert ledger.find(asked).tolist() == [plain.get(one, -1) for one in asked]
-    assert ledger.strings(np.arange(len(ledger))) == list(plain)
+        assert interner.find(asked).tolist() == [plain.get(one, -1) for one in asked]
+    assert interner.strings(np.arange(len(interner))) == list(plain)
 
 
 def test_an_array_on_disk_keeps_its_rows_and_leaves_no_file(tmp_path):

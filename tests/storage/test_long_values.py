@@ -12,7 +12,7 @@ from ripplekg.errors import RippleError
 from ripplekg.messages import Change, Feedback, LogRecord
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
-from tests.answers.homes import Writer, ties
+from tests.questions.homes import Writer, ties
 from tests.world import event
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from ripplekg.api import Home
 from ripplekg.messages import LogRecord, Origin
-from tests.answers.homes import Writer, lines_of, ties
+from tests.questions.homes import Writer, lines_of, ties
 from tests.storage.test_replica import confirm, from_input, live, restarted_at_each
 from tests.world import event
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import psutil
 
-from ripplekg.streams.broker import HOST, free_ports, starting_broker
+from ripplekg.streams.kafka.broker import HOST, free_ports, starting_broker
 from tests.streams.harness import until
 
 NODES = (1, 2, 3)

@@ -6,7 +6,7 @@ import docker
 import pytest
 import yaml
 
-from ripplekg.streams.broker import HOST, free_ports, local_broker
+from ripplekg.streams.kafka.broker import HOST, free_ports, local_broker
 
 _COMPOSE = Path(__file__).parents[2] / "deploy" / "compose.yml"
 SHIPPED_KAFKA = yaml.safe_load(_COMPOSE.read_text())["services"]["kafka"]

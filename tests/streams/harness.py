@@ -20,17 +20,17 @@ from aiokafka.admin import RecordsToDelete
 from aiokafka.errors import KafkaError
 from prometheus_client.parser import text_string_to_metric_families
 
-from ripplekg.inference.model import Calibration, Design, save
+from ripplekg.inference.labels.rules import load_pack
+from ripplekg.inference.models.model import Calibration, ModelSpec, save
 from ripplekg.inference.processor import Processor
-from ripplekg.inference.rules import load_pack
 from ripplekg.messages import Guarantee, LogRecord
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
-from ripplekg.streams.cluster import Cluster
 from ripplekg.streams.follower import open_follower
-from ripplekg.streams.log import open_log
-from ripplekg.streams.topics import open_topics
+from ripplekg.streams.kafka.cluster import Cluster
+from ripplekg.streams.kafka.log import open_log
+from ripplekg.streams.kafka.topics import open_topics
 from ripplekg.times import parse_time
 
 AID, TIES = "Provide military aid", "Cooperate militarily"
@@ -59,7 +59,7 @@ def publish_model(home, hops=2, max_candidates=2000, **calibrated):
     """A model that runs the bundled ICEWS pack. Returns its version."""
     registry = Registry(home)
     patterns = load_pack("icews").patterns
-    design = Design(
+    spec = ModelSpec(
         scorer="rules",
         hops=hops,
         max_candidates=max_candidates,
@@ -74,7 +74,7 @@ def publish_model(home, hops=2, max_candidates=2000, **calibrated):
         **calibrated,
     )
     with registry.draft() as folder:
-        save(folder, "model.json", design)
+        save(folder, "model.json", spec)
         save(folder, "calibration.json", calibration)
         return registry.publish(folder)
 
@@ -183,8 +183,8 @@ class Site:
             worker.process.kill()
             worker.process.wait()
 
-    def choose_model(self, **design):
-        version = publish_model(self.home, **design)
+    def choose_model(self, **spec):
+        version = publish_model(self.home, **spec)
         Registry(self.home).choose(version)
         return version
 

@@ -13,8 +13,8 @@ from aiokafka import TopicPartition
 from faust.transport.drivers import aiokafka as driver
 
 import ripplekg
-from ripplekg.streams import aiokafka_adapter, faust_adapter
-from ripplekg.streams.broker import HOST
+from ripplekg.streams.kafka import aiokafka_adapter, faust_adapter
+from ripplekg.streams.kafka.broker import HOST
 from tests.streams.fixtures import SHIPPED_KAFKA
 from tests.streams.harness import event
 

@@ -12,8 +12,8 @@ import pytest
 from aiokafka.errors import KafkaConnectionError
 
 from ripplekg.errors import RippleError
-from ripplekg.streams import cluster
-from ripplekg.streams.broker import HOST, free_ports, local_broker
+from ripplekg.streams.kafka import cluster
+from ripplekg.streams.kafka.broker import HOST, free_ports, local_broker
 from ripplekg.streams.tether import tethered
 from tests.streams.harness import Site, event, until
 

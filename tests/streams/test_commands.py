@@ -12,9 +12,9 @@ from aiokafka.admin import NewTopic
 
 from ripplekg.errors import RippleError
 from ripplekg.messages import Event
-from ripplekg.streams import produce
-from ripplekg.streams.broker import running_broker
-from ripplekg.streams.intake import BACKFILL_HEADER
+from ripplekg.streams.kafka import produce
+from ripplekg.streams.kafka.broker import running_broker
+from ripplekg.streams.kafka.intake import BACKFILL_HEADER
 from tests.streams.harness import AID, TIES, Site, event, until
 
 

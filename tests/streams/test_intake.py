@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ripplekg.messages import LogRecord, Rejection, encoder
-from ripplekg.streams.intake import BACKFILL_HEADER, Batch, Input, encode_rejection
+from ripplekg.streams.kafka.intake import BACKFILL_HEADER, Input, ParsedRecords, encode_rejection
 from ripplekg.times import DAY, parse_time
 from tests.streams.harness import event
 
@@ -24,7 +24,7 @@ messages = values | st.dictionaries(fields, values, max_size=2).map(lambda some:
 
 
 def decoded(value, headers=None):
-    batch = Batch(max_future=DAY)
+    batch = ParsedRecords(max_future=DAY)
     batch.add(Input("in", 3, 7, parse_time("2020-01-01"), headers or {}, value))
     return batch
 

@@ -5,10 +5,10 @@ import psutil
 import pytest
 
 from ripplekg.errors import RippleError
-from ripplekg.evaluation.kafka_pipeline import kafka_pipeline
-from ripplekg.inference.activation import activation_of
+from ripplekg.inference.models.activation import activation_of
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import Change, Event, Feedback, LogRecord
+from ripplekg.replay.kafka_pipeline import kafka_pipeline
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica

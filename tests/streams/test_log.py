@@ -11,8 +11,8 @@ from aiokafka.admin import NewTopic
 from ripplekg.errors import RippleError
 from ripplekg.messages import Event, Feedback, LogRecord, Origin
 from ripplekg.streams.follower import open_follower
-from ripplekg.streams.log import _note_origins, open_log
-from ripplekg.streams.topics import open_topics
+from ripplekg.streams.kafka.log import _note_origins, open_log
+from ripplekg.streams.kafka.topics import open_topics
 from tests.streams.harness import Site, event
 
 

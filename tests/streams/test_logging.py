@@ -8,7 +8,7 @@ import pytest
 from aiokafka import TopicPartition
 
 from ripplekg.progress import logging_at, say, warn
-from ripplekg.streams.bookmarks import Bookmark, Reading
+from ripplekg.streams.kafka.bookmarks import Bookmark, Reading
 from tests.streams.harness import event, until
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 from aiokafka.partitioner import DefaultPartitioner
 
-from ripplekg.streams.errands import Errands
-from ripplekg.streams.publishing import partitions_of
+from ripplekg.streams.kafka.publishing import partitions_of
+from ripplekg.streams.task_queue import TaskQueue
 
 
 def test_keys_go_where_kafkas_clients_put_them():
@@ -16,10 +16,10 @@ def test_keys_go_where_kafkas_clients_put_them():
     assert partitions_of(keys, len(partitions)) == expected
 
 
-def test_errands_run_in_order_and_none_follows_a_failure():
+def test_tasks_run_in_order_and_none_follows_a_failure():
     done = []
 
-    async def errand(number):
+    async def work(number):
         for _ in range(5 - number):
             await asyncio.sleep(0)
         if number == 2:
@@ -27,10 +27,10 @@ def test_errands_run_in_order_and_none_follows_a_failure():
         done.append(number)
 
     async def run():
-        errands = Errands(most=4)
+        tasks = TaskQueue(most=4)
         for number in range(4):
-            await errands.add(partial(errand, number))
-        for call in (errands.settle, errands.check, partial(errands.add, partial(errand, 4))):
+            await tasks.add(partial(work, number))
+        for call in (tasks.settle, tasks.check, partial(tasks.add, partial(work, 4))):
             with pytest.raises(OSError, match="lost"):
                 await call()
 

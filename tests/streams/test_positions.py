@@ -4,8 +4,8 @@ import shutil
 import signal
 from contextlib import ExitStack
 
-from ripplekg.streams.bookmarks import Bookmark, Landmark
-from ripplekg.streams.broker import HOST, free_ports, local_broker
+from ripplekg.streams.kafka.bookmarks import Bookmark, Landmark
+from ripplekg.streams.kafka.broker import HOST, free_ports, local_broker
 from tests.streams.harness import Site, event, until
 
 

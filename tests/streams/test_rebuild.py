@@ -9,8 +9,8 @@ import pytest
 from ripplekg.api import Home
 from ripplekg.errors import RippleError
 from ripplekg.streams import rebuild as rebuilding
-from ripplekg.streams.log import Log
-from ripplekg.streams.topics import TOPICS
+from ripplekg.streams.kafka.log import Log
+from ripplekg.streams.kafka.topics import TOPICS
 from ripplekg.times import now
 from tests.fixtures.test_migration import check_printed, unpack
 from tests.streams.harness import AID, TIES, confirming, event, until

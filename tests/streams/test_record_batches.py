@@ -11,7 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
-from ripplekg.streams import record_batches
+from ripplekg.streams.kafka import record_batches
 from tests.streams.harness import event, until
 
 CODECS = ["gzip", "snappy", "lz4", "zstd"]

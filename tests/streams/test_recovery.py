@@ -6,7 +6,7 @@ from collections import defaultdict
 from aiokafka.admin import NewPartitions
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from ripplekg.inference.activation import activation_of
+from ripplekg.inference.models.activation import activation_of
 from ripplekg.messages import LogRecord, encoder
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.store import Store
@@ -43,7 +43,7 @@ def test_two_workers_lose_nothing_to_kill_9_and_repeat_the_same_bytes(site):
 
     # This one never commits an offset, so all that it has published will be delivered again.
     forgetful = patched(
-        "from ripplekg.streams.inbox import Inbox", "Inbox.uncommitted = lambda self: {}"
+        "from ripplekg.streams.worker.inbox import Inbox", "Inbox.uncommitted = lambda self: {}"
     )
     doomed, survivor = site.worker(program=forgetful), site.worker()
     until(lambda: all(len(w.samples("ripplekg_input_lag_records")) == 2 for w in site.workers))

@@ -6,7 +6,7 @@ import pytest
 from aiokafka.admin import NewTopic
 
 from ripplekg.errors import RippleError
-from ripplekg.streams import topics
+from ripplekg.streams.kafka import topics
 from tests.streams.brokers import Brokers
 from tests.streams.harness import Site, until
 

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.serialization import (
 
 from ripplekg.errors import RippleError
 from ripplekg.settings import Settings
-from ripplekg.streams import cluster
-from ripplekg.streams.broker import free_ports, java_command, running_broker
+from ripplekg.streams.kafka import cluster
+from ripplekg.streams.kafka.broker import free_ports, java_command, running_broker
 from tests.streams.harness import Site, event
 
 PASSWORD = "correct-horse-7"

@@ -9,7 +9,7 @@ import uuid
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from ripplekg.streams.intake import BACKFILL_HEADER
+from ripplekg.streams.kafka.intake import BACKFILL_HEADER
 from tests.streams.harness import AID, TIES, event, until
 
 

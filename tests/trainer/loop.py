@@ -2,10 +2,10 @@
 
 import msgspec
 
-from ripplekg.calibration.truth import Truth
-from ripplekg.evaluation.live import Live
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import Change, Feedback, LogRecord, UpdateSet
+from ripplekg.replay.live import Live
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from ripplekg.calibration import monitor
-from ripplekg.inference.activation import pending_activation, with_expiry
+from ripplekg.inference.models.activation import pending_activation, with_expiry
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import Change, Feedback, Heartbeat, LogRecord
 from ripplekg.storage.replica import Replica

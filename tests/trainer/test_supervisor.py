@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ripplekg.inference.model import calibration_in, design_in
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.labels.rules import load_pack
+from ripplekg.inference.models.model import calibration_in, spec_in
 from ripplekg.messages import is_audited
 from ripplekg.training import job
 from ripplekg.training.schedule import delta_share
@@ -79,7 +79,7 @@ def test_held_out_events_are_new_to_the_model_in_service_when_all_have_one_date(
     loop.send(10, 0)
     # A smaller window would otherwise reach back into what the first model was fitted on.
     fitted = loop.replica.receipts[
-        design_in(loop.registry.verified(loop.registry.chosen())).fitted_through
+        spec_in(loop.registry.verified(loop.registry.chosen())).fitted_through
     ]
     assert fitted.seq == materials[0].fit.batch.seqs.max()
     loop.apply([], retracted=[str(name) for name in range(7100, 8000)])

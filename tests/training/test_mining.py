@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from ripplekg.calibration.sweep import sweep
-from ripplekg.evaluation.noise import with_noise
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import label_by_feedback, label_by_rules
-from ripplekg.inference.patterns import Atom, Book
-from ripplekg.inference.rules import load_pack
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.patterns import Atom, PatternTable
+from ripplekg.inference.labels.labels import label_by_feedback, label_by_rules
+from ripplekg.inference.labels.rules import load_pack
 from ripplekg.messages import Change, Feedback
-from ripplekg.training.mining.mine import mine_patterns
+from ripplekg.research.noise import with_noise
+from ripplekg.training.cascade.mining.mine import mine_patterns
 from tests.world import batch_of, event, named, random_events, replica_of, write_pack
 
 PACKS = {
@@ -46,8 +46,8 @@ def labelled(world, folder, rules, hops=3):
 
 def quality(world, mined, later, hops=3):
     """Recall and precision of the patterns alone, on later events."""
-    book = Book.of(mined.patterns, world.graph.relations, mined.settled)
-    result = sweep(Engine(world.graph, book, hops), later, np.array([0.4]))
+    pattern_table = PatternTable.of(mined.patterns, world.graph.relations, mined.settled)
+    result = sweep(Engine(world.graph, pattern_table, hops), later, np.array([0.4]))
     assert result.cascades >= 10
     hits = result.hits.item()
     return 1 - result.loss.item() / result.cascades, hits / max(hits + result.false.item(), 1)

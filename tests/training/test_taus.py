@@ -5,13 +5,13 @@ from msgspec.structs import replace
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 
+from ripplekg.inference.cascade.proposer import propose
+from ripplekg.inference.cascade.taus import card_in
+from ripplekg.inference.cascade.text import TextEncoder
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.model import calibration_in, design_in, load_engine
-from ripplekg.inference.proposer import propose
-from ripplekg.inference.taus import card_in
-from ripplekg.inference.text import TextEncoder
+from ripplekg.inference.models.model import calibration_in, load_engine, spec_in
 from ripplekg.storage.registry import Registry
-from ripplekg.training.taus_model import Taus
+from ripplekg.training.cascade.taus_model import Taus
 from ripplekg.training.train import train_model
 
 
@@ -20,8 +20,10 @@ def test_onnx_runtime_gives_the_logits_of_torch(trained, events):
     graph, batch = trained.material.graph, trained.material.held_out.batch.take(events)
     engine = load_engine(trained.folder, graph, "cpu")
     scene = batch.scene(graph, {}, np.empty(0, CHANGE))
-    candidates, _ = propose(scene, engine.book, batch.events, 100)
-    inputs = engine.scorer.inputs.build(batch, scene, engine.book, batch.events, candidates)
+    candidates, _ = propose(scene, engine.pattern_table, batch.events, 100)
+    inputs = engine.scorer.inputs.build(
+        batch, scene, engine.pattern_table, batch.events, candidates
+    )
     model = Taus(card_in(trained.folder), inputs.texts.shape[1]).eval()
     model.load_state_dict(load_file(trained.folder / "taus.safetensors"))
     with torch.no_grad():
@@ -54,6 +56,6 @@ def test_a_worse_successor_does_not_take_the_incumbents_place(trained):
         trained.material._replace(fit=misled), settings, trained.registry, trained.version
     )
     folder = trained.registry.verified(version)
-    assert design_in(folder) == design_in(trained.folder)
+    assert spec_in(folder) == spec_in(trained.folder)
     assert (folder / "taus.onnx").read_bytes() == (trained.folder / "taus.onnx").read_bytes()
     assert calibration_in(folder).guarantee.certified

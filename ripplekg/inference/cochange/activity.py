@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ripplekg.compiled.arrays import NONE, Array, with_room
+from ripplekg.compiled.jit import inner, kernel
+from ripplekg.compiled.lists import entries_for, heads_for, list_key, no_lists, push, span_below
+from ripplekg.compiled.packed import Packed
 from ripplekg.inference.cochange.spelling import WORDS_A_NAME, hash_words
-from ripplekg.storage.arrays import NONE, Array, with_room
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.index import ADD, DELETE, ENTRY, OUT, Index, far_end, row_before
-from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.lists import entries_for, heads_for, list_key, no_lists, push, span_below
-from ripplekg.storage.packed import Packed
 
 _EVENTS, _FACTS, _TURNS, _KIND, _TRANSACTION, _WORD = range(1, 7)
 # A transaction's lists: all its events; those that bring a fact back; the first of each subject;

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ripplekg.compiled.arrays import NONE, Array, Record
+from ripplekg.compiled.jit import inner, kernel
 from ripplekg.inference.cochange.activity import (
     Activity,
     before,
@@ -10,10 +12,8 @@ from ripplekg.inference.cochange.activity import (
     so_far,
     turns_key,
 )
-from ripplekg.inference.cochange.sheet import end_of
-from ripplekg.storage.arrays import NONE, Array, Record
+from ripplekg.inference.cochange.workspace import end_of
 from ripplekg.storage.index import ADD, DELETE, IN, OUT, Index, find_fact, row_before
-from ripplekg.storage.jit import inner, kernel
 
 _SAME_PAIR = 2  # a third way to exclude each other, beside sharing the subject (OUT) or object (IN)
 _FACTS_READ, _LEAST_FACTS, _MOST_EXCEPTIONS = 40, 8, 0.05

@@ -1,5 +1,7 @@
 """The features of a candidate. None depends on how relations or entities are numbered."""
 
+from ripplekg.compiled.arrays import NONE, Array, Record
+from ripplekg.compiled.jit import inner
 from ripplekg.inference.cochange.activity import (
     ALL,
     BY_KIND,
@@ -16,7 +18,8 @@ from ripplekg.inference.cochange.activity import (
 )
 from ripplekg.inference.cochange.nominate import PARENTS, Sources, seen_from
 from ripplekg.inference.cochange.sequels import rank_of, role_of, sequels_of
-from ripplekg.inference.cochange.sheet import (
+from ripplekg.inference.cochange.spelling import shared_ends, shared_words
+from ripplekg.inference.cochange.workspace import (
     ADDED,
     BEST,
     COUNT,
@@ -29,16 +32,13 @@ from ripplekg.inference.cochange.sheet import (
     VIA,
     VOTER_KINDS,
     WEIGHT,
-    Sheet,
+    Workspace,
     end_of,
     find_entity,
     kind_code,
     kind_place,
 )
-from ripplekg.inference.cochange.spelling import shared_ends, shared_words
-from ripplekg.storage.arrays import NONE, Array, Record
 from ripplekg.storage.index import ADD, DELETE, OUT, find_fact, row_before, state_in
-from ripplekg.storage.jit import inner
 from ripplekg.times import DAY
 
 _NAMES_COMPARED, _KINDS_READ = 6, 64
@@ -159,7 +159,7 @@ def _in_transaction(sources: Sources, now: int, part: int) -> int:
 
 @inner
 def describe_anchor(
-    sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor: int, out: Array
+    sources: Sources, workspace: Workspace, trigger: Record, now: int, anchor: int, out: Array
 ) -> None:
     relation, op, rows = trigger["relation"], trigger["op"], sources.activity.rows
     rows_before = now + (trigger["hop"] > 0)  # a later hop's trigger is not in the graph
@@ -184,18 +184,24 @@ def describe_anchor(
     for end in (anchor, 1 - anchor):
         at = _of_edges(sources, now, end_of(trigger, end), relation, end, out, at)
     for tie in range(VIA):
-        at = _put(out, at, sheet.totals[anchor, tie])
+        at = _put(out, at, workspace.totals[anchor, tie])
     for kind in range(VOTER_KINDS):
-        at = _put(out, at, sheet.voters[anchor, kind, COUNT])
+        at = _put(out, at, workspace.voters[anchor, kind, COUNT])
     low, high = sequels_of(sources.sequels, trigger)
     out[at], out[at + 1] = trigger["hop"] > 0, low < high
 
 
 @inner
 def describe(
-    sources: Sources, sheet: Sheet, trigger: Record, now: int, row: int, one: Record, out: Array
+    sources: Sources,
+    workspace: Workspace,
+    trigger: Record,
+    now: int,
+    row: int,
+    one: Record,
+    out: Array,
 ) -> None:
-    """The features of a candidate, whose row in the sheet is `row`, after those of its anchor."""
+    """The features of the workspace's candidate `row`, after those of its anchor."""
     anchor, direction, far = role_of(trigger, one)
     near, partner = end_of(trigger, anchor), end_of(trigger, 1 - anchor)
     relation, op, share = one["relation"], one["op"], 0.0
@@ -207,7 +213,7 @@ def describe(
     at = _put(out, at, rank_of(sources.sequels, relation))
     at = _put(out, _put(out, at, relation == trigger["relation"]), op == trigger["op"])
     at = _put(out, _put(out, at, far == partner), share)
-    at = _put(out, at, sheet.facts[row]["merit"])
+    at = _put(out, at, workspace.facts[row]["merit"])
     at = _put(out, _put(out, at, one["score"]), one["paths"])
     at = _put(out, at, _in_transaction(sources, now, BY_KIND + 2 * relation + op) / out[3])
     last = _of_fact(sources, now, (one["subject"], relation, one["object"]), now + 1, out, at)
@@ -219,22 +225,24 @@ def describe(
     far_edges, at = at, _of_edges(sources, now, far, relation, 1 - direction, out, at)
     for kind in range(VOTER_KINDS):
         side = op if kind < PEERS else ADD
-        votes, voters = sheet.votes[row, kind, side], sheet.voters[anchor, kind]
+        votes, voters = workspace.votes[row, kind, side], workspace.voters[anchor, kind]
         out[at], out[at + 1] = votes[COUNT], votes[COUNT] / (voters[COUNT] + 0.5)
         out[at + 2], out[at + 3] = votes[WEIGHT] / (voters[WEIGHT] + 0.05), votes[BEST]
-        at = _put(out, at + 4, sheet.votes[row, kind, 1 - side, COUNT])
-    place = kind_place(sheet, anchor, kind_code(relation, direction, op, far == partner))
+        at = _put(out, at + 4, workspace.votes[row, kind, 1 - side, COUNT])
+    place = kind_place(workspace, anchor, kind_code(relation, direction, op, far == partner))
     for kind in range(PEERS):
-        out[at] = sheet.kind_votes[anchor, place, kind]
-        at = _put(out, at + 1, out[at] / (sheet.voters[anchor, kind, COUNT] + 1))
-    in_common = sheet.votes[row, PEERS, ADD, COUNT] / max(sheet.voters[anchor, PEERS, COUNT], 1)
+        out[at] = workspace.kind_votes[anchor, place, kind]
+        at = _put(out, at + 1, out[at] / (workspace.voters[anchor, kind, COUNT] + 1))
+    in_common = workspace.votes[row, PEERS, ADD, COUNT] / max(
+        workspace.voters[anchor, PEERS, COUNT], 1
+    )
     at = _put(out, at, in_common * out[_PARTNER_LIVE] / (out[far_edges] + 1))
-    at = _of_ties(sources, sheet, now, anchor, far, partner, out, at)
+    at = _of_ties(sources, workspace, now, anchor, far, partner, out, at)
     for other in (partner, near):
         out[at], out[at + 1] = shared_ends(sources.names, far, other)
         at = _put(out, at + 2, shared_words(sources.activity.signatures, far, other))
     out[at] = out[at + 1] = 0
-    for earlier in sheet.recent[anchor, 1 : 1 + _NAMES_COMPARED]:
+    for earlier in workspace.recent[anchor, 1 : 1 + _NAMES_COMPARED]:
         if earlier != NONE:
             other = seen_from(sources.graph, earlier, near)[2]
             out[at] = max(out[at], shared_ends(sources.names, far, other)[0])
@@ -244,7 +252,7 @@ def describe(
 @inner
 def _of_ties(
     sources: Sources,
-    sheet: Sheet,
+    workspace: Workspace,
     now: int,
     anchor: int,
     far: int,
@@ -253,21 +261,21 @@ def _of_ties(
     at: int,
 ) -> int:
     """How the anchor and its partner are tied to the far entity, and to its parents."""
-    graph, activity, own = sources.graph, sources.activity, find_entity(sheet, far)
+    graph, activity, own = sources.graph, sources.activity, find_entity(workspace, far)
     for tie in range(TIES):
-        out[at + tie], out[at + TIES + tie] = sheet.ties[own, anchor, tie], 0
+        out[at + tie], out[at + TIES + tie] = workspace.ties[own, anchor, tie], 0
     first, end = before(activity, facts_key(far, OUT), now + 1)
     shared = ended = 0.0
     for place in range(max(first, end - PARENTS), end):
         began = entry(activity, place)
-        parent = find_entity(sheet, seen_from(graph, began, far)[2])
+        parent = find_entity(workspace, seen_from(graph, began, far)[2])
         for tie in range(TIES):
-            out[at + TIES + tie] = max(out[at + TIES + tie], sheet.ties[parent, anchor, tie])
-        theirs = sheet.ties[parent, 1 - anchor]
+            out[at + TIES + tie] = max(out[at + TIES + tie], workspace.ties[parent, anchor, tie])
+        theirs = workspace.ties[parent, 1 - anchor]
         shared += theirs[TO] + theirs[DELETED] + theirs[ENDED] > 0
         last = row_before(graph, graph.history[began]["fact"], now + 1)
         ended += (not graph.history[last]["live"]) / min(end - first, PARENTS)
-    at, theirs = at + 2 * TIES, sheet.ties[own, 1 - anchor]
+    at, theirs = at + 2 * TIES, workspace.ties[own, 1 - anchor]
     out[at], out[at + 1], out[at + 2] = theirs[TO], theirs[FROM], theirs[VIA + TO]
     out[at + 3], out[at + 4], out[at + 5] = shared, ended, theirs[ADDED] - theirs[DELETED]
-    return _put(out, at + 6, sheet.entities[own]["namesakes"])
+    return _put(out, at + 6, workspace.entities[own]["namesakes"])

@@ -7,6 +7,9 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
+from ripplekg.compiled.arrays import NONE, Array, joined
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.proposer import CANDIDATE
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.cochange.activity import ActivityIndex
 from ripplekg.inference.cochange.choices import mark_choices
@@ -14,14 +17,11 @@ from ripplekg.inference.cochange.describe import FEATURES
 from ripplekg.inference.cochange.explain import explain
 from ripplekg.inference.cochange.gather import Gatherer
 from ripplekg.inference.cochange.sequels import Sequel, Sequels
-from ripplekg.inference.cochange.sheet import ALIKE_BEFORE
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import rows_with
-from ripplekg.inference.proposer import CANDIDATE
+from ripplekg.inference.cochange.workspace import ALIKE_BEFORE
+from ripplekg.inference.labels.labels import rows_with
 from ripplekg.inference.runtime import Session
-from ripplekg.inference.scene import Batch, Scene
+from ripplekg.inference.scene import Batch, GraphAsOf
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import NONE, Array, joined
 from ripplekg.times import parse_duration
 
 CARD_FILE, SCREEN_FILE, SCORE_FILE = "cochange.json", "screen.onnx", "score.onnx"
@@ -34,7 +34,7 @@ _SEQUELS = FEATURES.index("trigger sequels")
 _KIND_VOTES = [FEATURES.index(f"kind votes {kind} share") for kind in range(ALIKE_BEFORE + 2)]
 
 
-class Card(msgspec.Struct):
+class CochangeCard(msgspec.Struct):
     """`cochange.json`: what the trees need beside the graph."""
 
     follow: int
@@ -65,7 +65,7 @@ class CochangeEngine(Engine):
     screen: Trees
     trees: Trees
 
-    def propose(self, batch: Batch, scene: Scene, frontier: Array) -> tuple[Array, Array]:
+    def propose(self, batch: Batch, scene: GraphAsOf, frontier: Array) -> tuple[Array, Array]:
         """The candidates come scored, and for each event the likeliest first."""
         # The trees learned from the graph as it was, with no earlier hop laid over it.
         plain = scene._replace(overlay=ChangeSet.of(np.empty(0, CHANGE), len(scene.events)))
@@ -82,9 +82,9 @@ class CochangeEngine(Engine):
         truncated[found["event"][ranks >= self.max_candidates]] = True
         return found[ranks < self.max_candidates], truncated
 
-    def _scored(self, scene: Scene, triggers: Array) -> Array:
+    def _scored(self, scene: GraphAsOf, triggers: Array) -> Array:
         parts = [np.empty(0, CANDIDATE)]
-        for nominees, features, matches in self.gather(scene, self.book, triggers):
+        for nominees, features, matches in self.gather(scene, self.pattern_table, triggers):
             kept = np.flatnonzero(self.screen.logits(features) >= SCREEN_LOGIT)
             nominees, features = nominees[kept], features[kept]
             chances = _held_to_own_facts(expit(self.trees.logits(features)), features)
@@ -138,8 +138,8 @@ def follow_of(settings: Settings) -> int:
     return parse_duration(settings.follow) if settings.follow else 0
 
 
-def card_in(folder: Path) -> Card:
-    return msgspec.json.decode((folder / CARD_FILE).read_bytes(), type=Card)
+def card_in(folder: Path) -> CochangeCard:
+    return msgspec.json.decode((folder / CARD_FILE).read_bytes(), type=CochangeCard)
 
 
 def suits(folder: Path, settings: Settings) -> bool:

@@ -2,10 +2,16 @@
 
 import numpy as np
 
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.sentences import SENTENCES
 from ripplekg.inference.cochange.describe import FEATURES
-from ripplekg.inference.cochange.sheet import ALIKE_BEFORE, PEERS, SAME_BEFORE, SAME_NOW, SUBJECT
-from ripplekg.inference.sentences import SENTENCES
-from ripplekg.storage.arrays import Array
+from ripplekg.inference.cochange.workspace import (
+    ALIKE_BEFORE,
+    PEERS,
+    SAME_BEFORE,
+    SAME_NOW,
+    SUBJECT,
+)
 from ripplekg.storage.index import ADD
 
 _COLUMNS = {name: column for column, name in enumerate(FEATURES)}

@@ -5,6 +5,9 @@ Each source reads a bounded number of list entries, the newest first.
 
 from typing import NamedTuple
 
+from ripplekg.compiled.arrays import NONE, Record
+from ripplekg.compiled.jit import inner
+from ripplekg.compiled.packed import Packed
 from ripplekg.inference.cochange.activity import (
     ALL,
     Activity,
@@ -21,7 +24,8 @@ from ripplekg.inference.cochange.activity import (
     word_key,
 )
 from ripplekg.inference.cochange.sequels import Sequels, sequels_of
-from ripplekg.inference.cochange.sheet import (
+from ripplekg.inference.cochange.spelling import hash_words
+from ripplekg.inference.cochange.workspace import (
     ADDED,
     ALIKE_BEFORE,
     DELETED,
@@ -33,7 +37,7 @@ from ripplekg.inference.cochange.sheet import (
     SUBJECT,
     TO,
     VIA,
-    Sheet,
+    Workspace,
     end_of,
     enter_entity,
     find_entity,
@@ -42,11 +46,7 @@ from ripplekg.inference.cochange.sheet import (
     tally,
     vote_for_kind,
 )
-from ripplekg.inference.cochange.spelling import hash_words
-from ripplekg.storage.arrays import NONE, Record
 from ripplekg.storage.index import ADD, DELETE, IN, OUT, Index, far_end, row_before
-from ripplekg.storage.jit import inner
-from ripplekg.storage.packed import Packed
 
 RECENT_CHANGES, VOTES_A_VOTER = 48, 48
 PARENTS = 3  # an entity's newest objects, such as a team's organisation
@@ -87,19 +87,23 @@ def _still_holds(graph: Index, began: int, now: int) -> bool:
 
 
 @inner
-def _tie(sources: Sources, sheet: Sheet, now: int, anchor: int, entity: int, tie: int) -> None:
+def _tie(
+    sources: Sources, workspace: Workspace, now: int, anchor: int, entity: int, tie: int
+) -> None:
     """Note a tie to an entity, and through it to its parents."""
-    sheet.totals[anchor, tie] += 1
-    sheet.ties[enter_entity(sheet, entity), anchor, tie] += 1
+    workspace.totals[anchor, tie] += 1
+    workspace.ties[enter_entity(workspace, entity), anchor, tie] += 1
     if tie != FROM:
         first, end = before(sources.activity, facts_key(entity, OUT), now + 1)
         for place in range(max(first, end - PARENTS), end):
             parent = seen_from(sources.graph, entry(sources.activity, place), entity)[2]
-            sheet.ties[enter_entity(sheet, parent), anchor, VIA + tie] += 1
+            workspace.ties[enter_entity(workspace, parent), anchor, VIA + tie] += 1
 
 
 @inner
-def own_facts(sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor: int) -> None:
+def own_facts(
+    sources: Sources, workspace: Workspace, trigger: Record, now: int, anchor: int
+) -> None:
     """Nominate an anchor's facts, live or ended, and note what it is tied to."""
     graph, activity, near = sources.graph, sources.activity, end_of(trigger, anchor)
     _, start, end = so_far(activity, events_key(near), now)
@@ -107,9 +111,9 @@ def own_facts(sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor:
     for place in range(end - 1, max(start, end - RECENT_CHANGES) - 1, -1):
         row = entry(activity, place)
         if together(activity, graph, now, row):
-            sheet.recent[anchor, count], count = row, count + 1
+            workspace.recent[anchor, count], count = row, count + 1
             far = seen_from(graph, row, near)[2]
-            _tie(sources, sheet, now, anchor, far, ADDED + graph.history[row]["op"])
+            _tie(sources, workspace, now, anchor, far, ADDED + graph.history[row]["op"])
     for direction in range(2):
         first, end = before(activity, facts_key(near, direction), now + 1)
         for place in range(end - 1, max(first, end - _OWN_FACTS[anchor][direction]) - 1, -1):
@@ -121,15 +125,15 @@ def own_facts(sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor:
             if is_old:
                 merit = 1.0 if is_live == (trigger["op"] == DELETE) else 0.5 if is_live else 0.2
                 merit *= 1.0 if anchor == SUBJECT or direction == OUT else 0.25
-            used = sheet.used[0]
-            if nominate(sheet, near, relation, direction, far, 0.0) == used:
-                sheet.facts[used]["merit"] = merit / (1 + (end - place) / 64)
+            used = workspace.used[0]
+            if nominate(workspace, near, relation, direction, far, 0.0) == used:
+                workspace.facts[used]["merit"] = merit / (1 + (end - place) / 64)
                 if is_live or is_old:
-                    _tie(sources, sheet, now, anchor, far, TO + direction if is_live else ENDED)
+                    _tie(sources, workspace, now, anchor, far, TO + direction if is_live else ENDED)
 
 
 @inner
-def _changes_beside(sources: Sources, sheet: Sheet, entity: int, row: int, now: int) -> int:
+def _changes_beside(sources: Sources, workspace: Workspace, entity: int, row: int, now: int) -> int:
     """Put an entity's other changes in the transaction of `row` in the scratch space."""
     activity, count = sources.activity, 0
     first, end = before(activity, events_key(entity), now + 1)
@@ -139,7 +143,7 @@ def _changes_beside(sources: Sources, sheet: Sheet, entity: int, row: int, now: 
         while first <= place < end and strangers < 4 and count < VOTES_A_VOTER:
             other = entry(activity, place)
             if together(activity, sources.graph, row, other):
-                sheet.scratch[count], count = other, count + 1
+                workspace.scratch[count], count = other, count + 1
             else:
                 strangers += 1
             place += step
@@ -148,7 +152,7 @@ def _changes_beside(sources: Sources, sheet: Sheet, entity: int, row: int, now: 
 
 @inner
 def precedents(
-    sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor: int, kind: int
+    sources: Sources, workspace: Workspace, trigger: Record, now: int, anchor: int, kind: int
 ) -> None:
     """Entities that had the trigger's change vote for what else they had in that transaction.
 
@@ -162,7 +166,7 @@ def precedents(
         key = turns_key(partner, trigger["relation"], 1 - anchor, trigger["op"])
         most = _SAME_VOTERS[anchor]
     first, start, end = so_far(activity, key, now)
-    done = sheet.totals[anchor, ADDED] + sheet.totals[anchor, DELETED]
+    done = workspace.totals[anchor, ADDED] + workspace.totals[anchor, DELETED]
     for is_now in range(2):
         low, high = (start, end) if is_now else (first, start)
         for place in range(high - 1, max(low, high - most) - 1, -1):
@@ -171,28 +175,30 @@ def precedents(
             voter, own_partner = end_of(fact, anchor), end_of(fact, 1 - anchor)
             if (is_now and voter == near) or row == now:
                 continue
-            rows = sheet.scratch[: _changes_beside(sources, sheet, voter, row, now)]
+            rows = workspace.scratch[: _changes_beside(sources, workspace, voter, row, now)]
             shared = 1
             for other in rows:
-                ties = sheet.ties[find_entity(sheet, seen_from(graph, other, voter)[2]), anchor]
+                ties = workspace.ties[
+                    find_entity(workspace, seen_from(graph, other, voter)[2]), anchor
+                ]
                 shared += ties[ADDED + graph.history[other]["op"]] > 0
             weight = min(shared / max(done, 1), 1) ** 2 * (shared + 3) / (len(rows) + 4)
             weight *= 1 if is_now else 8 / (7 + high - place)
-            tally(sheet.voters[anchor, kind + is_now], weight)
+            tally(workspace.voters[anchor, kind + is_now], weight)
             for other in rows:
                 relation, direction, far = seen_from(graph, other, voter)
                 op = graph.history[other]["op"]
                 code = kind_code(relation, direction, op, far == own_partner)
-                vote_for_kind(sheet, anchor, code, kind + is_now)
+                vote_for_kind(workspace, anchor, code, kind + is_now)
                 far = partner if far == own_partner else far
                 merit = weight * (0.6 if kind == SAME_BEFORE else 0.15)
                 merit *= 1.0 if anchor == SUBJECT or direction == OUT else 0.25
-                voted = nominate(sheet, near, relation, direction, far, merit)
-                tally(sheet.votes[voted, kind + is_now, op], weight)
+                voted = nominate(workspace, near, relation, direction, far, merit)
+                tally(workspace.votes[voted, kind + is_now, op], weight)
 
 
 @inner
-def peers(sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor: int) -> None:
+def peers(sources: Sources, workspace: Workspace, trigger: Record, now: int, anchor: int) -> None:
     """Entities that are tied to the partner as the anchor is, or was, vote for their own facts.
 
     So do those of the anchor's earlier partners in the transaction.
@@ -202,22 +208,22 @@ def peers(sources: Sources, sheet: Sheet, trigger: Record, now: int, anchor: int
         relation, side, partner = int(trigger["relation"]), anchor, end_of(trigger, 1 - anchor)
         kind, most = PEERS, _PEER_VOTERS[anchor]
         if turn:
-            if sheet.recent[anchor, turn] == NONE:
+            if workspace.recent[anchor, turn] == NONE:
                 break
-            relation, side, partner = seen_from(graph, sheet.recent[anchor, turn], near)
+            relation, side, partner = seen_from(graph, workspace.recent[anchor, turn], near)
             kind, most = EARLIER_PEERS, _EARLIER_PEER_VOTERS
         first, end = before(activity, turns_key(partner, relation, 1 - side, ADD), now + 1)
         for place in range(end - 1, max(first, end - _READ_FOR_A_VOTER * most) - 1, -1):
             began = entry(activity, place)
             voter = far_end(graph, 2 * graph.history[began]["fact"] + 1 - side)
             if most and voter != near and _still_holds(graph, began, now):
-                _vote_for_facts(sources, sheet, now, anchor, near, voter, kind)
+                _vote_for_facts(sources, workspace, now, anchor, near, voter, kind)
                 most -= 1
 
 
 @inner
 def _vote_for_facts(
-    sources: Sources, sheet: Sheet, now: int, anchor: int, near: int, voter: int, kind: int
+    sources: Sources, workspace: Workspace, now: int, anchor: int, near: int, voter: int, kind: int
 ) -> None:
     """A voter weighs more, the more of the anchor's facts it has too."""
     graph, activity, count, shared = sources.graph, sources.activity, 0, 0.0
@@ -226,22 +232,28 @@ def _vote_for_facts(
         for place in range(end - 1, max(first, end - (VOTES_A_VOTER >> 2 * direction)) - 1, -1):
             began = entry(activity, place)
             if count < VOTES_A_VOTER and _still_holds(graph, began, now):
-                sheet.scratch[count], count = began, count + 1
-                ties = sheet.ties[find_entity(sheet, seen_from(graph, began, voter)[2]), anchor]
+                workspace.scratch[count], count = began, count + 1
+                ties = workspace.ties[
+                    find_entity(workspace, seen_from(graph, began, voter)[2]), anchor
+                ]
                 shared += (ties[TO + direction] > 0) + (ties[ADDED] + ties[DELETED] > 0)
-    own = sheet.totals[anchor, TO] + sheet.totals[anchor, FROM] + sheet.totals[anchor, ADDED]
-    weight = (shared + 0.5) ** 2 / ((own + sheet.totals[anchor, DELETED] + 2) * (count + 2))
-    tally(sheet.voters[anchor, kind], weight)
-    for began in sheet.scratch[:count]:
+    own = (
+        workspace.totals[anchor, TO]
+        + workspace.totals[anchor, FROM]
+        + workspace.totals[anchor, ADDED]
+    )
+    weight = (shared + 0.5) ** 2 / ((own + workspace.totals[anchor, DELETED] + 2) * (count + 2))
+    tally(workspace.voters[anchor, kind], weight)
+    for began in workspace.scratch[:count]:
         relation, direction, far = seen_from(graph, began, voter)
         merit = (0.02 + 0.3 * weight) * (1.0 if anchor == SUBJECT or direction == OUT else 0.25)
-        voted = nominate(sheet, near, relation, direction, far, merit)
-        tally(sheet.votes[voted, kind, ADD], weight)
+        voted = nominate(workspace, near, relation, direction, far, merit)
+        tally(workspace.votes[voted, kind, ADD], weight)
 
 
 @inner
 def _pair_with(
-    sources: Sources, sheet: Sheet, trigger: Record, now: int, far: int, merit: float
+    sources: Sources, workspace: Workspace, trigger: Record, now: int, far: int, merit: float
 ) -> None:
     """Nominate the facts that usually follow such a trigger, with an entity of the right sort.
 
@@ -258,17 +270,17 @@ def _pair_with(
             first, end = before(activity, key, now + 1)
             if first < end or is_new:
                 worth = merit * kind["share"] ** 0.25 * (1.0 if first < end else 0.5)
-                nominate(sheet, near, kind["relation"], kind["direction"], far, worth)
+                nominate(workspace, near, kind["relation"], kind["direction"], far, worth)
             tried += 1
             if tried == _KINDS_TRIED:
                 break
 
 
 @inner
-def associates(sources: Sources, sheet: Sheet, trigger: Record, now: int) -> None:
+def associates(sources: Sources, workspace: Workspace, trigger: Record, now: int) -> None:
     """Pair the anchors with each other, their neighbours and namesakes, and the transaction's."""
     graph, activity = sources.graph, sources.activity
-    found, count = sheet.scratch[VOTES_A_VOTER:], 0
+    found, count = workspace.scratch[VOTES_A_VOTER:], 0
     key = transaction_key(activity.rows[now]["transaction"], ALL)
     _, start, end = so_far(activity, key, now)
     for place in range(end - 1, max(start, end - _TRANSACTION_CHANGES) - 1, -1):
@@ -278,19 +290,19 @@ def associates(sources: Sources, sheet: Sheet, trigger: Record, now: int) -> Non
     of_transaction = count
     for anchor in range(2):
         near = end_of(trigger, anchor)
-        for row in sheet.recent[anchor, :_NEIGHBOURS]:
+        for row in workspace.recent[anchor, :_NEIGHBOURS]:
             if row != NONE:
                 found[count], count = seen_from(graph, row, near)[2], count + 1
         first, end = before(activity, facts_key(near, OUT), now + 1)
         for place in range(max(first, end - _NEIGHBOURS), end):
             found[count], count = seen_from(graph, entry(activity, place), near)[2], count + 1
-        for word in sheet.scratch[: hash_words(sources.names, near, sheet.scratch)]:
+        for word in workspace.scratch[: hash_words(sources.names, near, workspace.scratch)]:
             first, end = before(activity, word_key(word), activity.rows[now]["entities"])
             for place in range(first, end if end - first <= _NAMESAKES else first):
-                own = sheet.entities[enter_entity(sheet, entry(activity, place))]
+                own = workspace.entities[enter_entity(workspace, entry(activity, place))]
                 own["namesakes"] = min(own["namesakes"] or _NAMESAKES, end - first)
                 found[count], count = entry(activity, place), count + 1
     crowd = 1 + (so_far(activity, key, now)[2] - start) / 32
     for place in range(count):
         merit = 0.3 / crowd if place < of_transaction else 0.15
-        _pair_with(sources, sheet, trigger, now, found[place], merit)
+        _pair_with(sources, workspace, trigger, now, found[place], merit)

@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from ripplekg.inference.cochange.sheet import OBJECT, SUBJECT
+from ripplekg.compiled.arrays import Array, Record
+from ripplekg.compiled.jit import inner
+from ripplekg.inference.cochange.workspace import OBJECT, SUBJECT
 from ripplekg.messages import Op
-from ripplekg.storage.arrays import Array, Record
 from ripplekg.storage.graph import OP_CODES, Vocabulary
 from ripplekg.storage.index import IN, OUT
-from ripplekg.storage.jit import inner
 
 _SEQUEL = np.dtype(
     [*((name, "i4") for name in ("anchor", "direction", "op", "relation")), ("share", "f4")]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ripplekg.storage.arrays import Array
-from ripplekg.storage.jit import inner
-from ripplekg.storage.packed import Packed, size_of
+from ripplekg.compiled.arrays import Array
+from ripplekg.compiled.jit import inner
+from ripplekg.compiled.packed import Packed, size_of
 
 WORDS_A_NAME = 8
 _BYTES_READ = 200

@@ -6,8 +6,8 @@ from typing import Literal, Self
 import msgspec
 import numpy as np
 
+from ripplekg.compiled.arrays import Array, with_room
 from ripplekg.inference.forecast.timeline import Clock, Timeline
-from ripplekg.storage.arrays import Array, with_room
 from ripplekg.storage.graph import Graph
 
 Kind = Literal["ranker", "titer", "recurrency", "tango"]
@@ -25,8 +25,8 @@ class Enhancement(msgspec.Struct, frozen=True):
     count: int = 20  # similar entities
 
 
-class Card(msgspec.Struct):
-    """Names are only ever appended, so that rows keep their meaning as a model grows."""
+class ForecasterCard(msgspec.Struct):
+    """Describes a forecaster. Names are only appended, so rows keep their meaning as it grows."""
 
     kind: Kind
     clock: Clock
@@ -46,10 +46,10 @@ class Card(msgspec.Struct):
         return 1 + len(self.entities), _FIRST_RELATION + 2 * len(self.relations)
 
 
-class Reader:
+class TimelineReader:
     """A timeline as one model reads it, with a table row for each entity and directed relation."""
 
-    def __init__(self, timeline: Timeline, card: Card) -> None:
+    def __init__(self, timeline: Timeline, card: ForecasterCard) -> None:
         self.timeline, self.card = timeline, card
         self.entity_rows: Array = np.zeros(1, np.int32)
         self.relation_rows: Array = np.zeros(0, np.int32)

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.inference.forecast.sheet import (
+from ripplekg.compiled.arrays import NONE, Array, Record
+from ripplekg.compiled.jit import inner, kernel
+from ripplekg.compiled.lists import list_key, prefetch_end, prefetch_head, span_below
+from ripplekg.compiled.numba_adapter import prefetch
+from ripplekg.inference.forecast.pool import (
     AGAINST,
     ALONG,
     DEPTH,
@@ -13,7 +17,7 @@ from ripplekg.inference.forecast.sheet import (
     SUMS,
     TWO_HOP,
     USUAL,
-    Sheet,
+    CandidatePool,
     best,
     priors_of,
     slot_of,
@@ -32,12 +36,8 @@ from ripplekg.inference.forecast.timeline import (
     tally_of,
     tally_place,
 )
-from ripplekg.storage.arrays import NONE, Array, Record
-from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.lists import list_key, prefetch_end, prefetch_head, span_below
-from ripplekg.storage.numba_adapter import prefetch
 
-# After the sheet's sums: the candidate's own counts, by any relation and as an object of r; then
+# After the pool's sums: the candidate's own counts, by any relation and as an object of r; then
 ACTIVE, AS_OBJECT = SUMS, SUMS + SCALES
 _FRESH = SUMS + 2 * SCALES  # 1 / (1 + age) of the last (s, any, o), (s, r, o), and those two
 _TICKS = _FRESH + 4  # on how many ticks (s, any, o) and (s, r, o) were seen
@@ -157,22 +157,22 @@ def _describe_kin(
 
 @inner
 def _describe_circles(
-    lists: Lists, sheet: Sheet, weights: Array, circles: Array, sums: Array, features: Array
+    lists: Lists, pool: CandidatePool, weights: Array, circles: Array, sums: Array, features: Array
 ) -> None:
-    """Sum the sheet by group, for each candidate's two `circles`. Row 0 of `sums` stays zero."""
+    """Sum the pool by group, for each candidate's two `circles`. Row 0 of `sums` stays zero."""
     count = 0
-    for slot in range(1, sheet.entities[0] + 1):
-        group = lists.groups[sheet.entities[slot]]
+    for slot in range(1, pool.entities[0] + 1):
+        group = lists.groups[pool.entities[slot]]
         if lists.slots[group] == 0:
             count = lists.slots[group] = count + 1
             for column in range(_CIRCLE):
                 sums[count, column] = 0
         row = lists.slots[group]
         for scale in range(SCALES):
-            along = sheet.sums[slot, ALONG * SCALES + scale]
-            sums[row, scale] += along + sheet.sums[slot, AGAINST * SCALES + scale]
+            along = pool.sums[slot, ALONG * SCALES + scale]
+            sums[row, scale] += along + pool.sums[slot, AGAINST * SCALES + scale]
         for column in range(2 * SCALES):
-            sums[row, SCALES + column] += sheet.sums[slot, KIN * SCALES + column]
+            sums[row, SCALES + column] += pool.sums[slot, KIN * SCALES + column]
         if slot <= len(weights):
             sums[row, -1] += 4 * weights[slot - 1]
     for place in range(len(circles)):
@@ -180,8 +180,8 @@ def _describe_circles(
             row = lists.slots[circles[place, which]]
             for column in range(_CIRCLE):
                 features[place, _CIRCLES + which * _CIRCLE + column] = sums[row, column]
-    for slot in range(1, sheet.entities[0] + 1):
-        lists.slots[lists.groups[sheet.entities[slot]]] = 0
+    for slot in range(1, pool.entities[0] + 1):
+        lists.slots[lists.groups[pool.entities[slot]]] = 0
 
 
 @kernel
@@ -199,32 +199,34 @@ def gather_evidence(
         np.zeros((count, width, KIN_EDGES), np.int32),
         np.zeros((count, SUBJECT_EDGES), np.int32),
     )
-    sheet = Sheet(lists.slots, np.zeros(SLOTS, np.int32), np.empty((SLOTS, SUMS), np.float32))
+    pool = CandidatePool(
+        lists.slots, np.zeros(SLOTS, np.int32), np.empty((SLOTS, SUMS), np.float32)
+    )
     circle_sums = np.empty((SLOTS, _CIRCLE), np.float32)
     circle_sums[0] = 0
     for number, query in enumerate(queries):
-        sheet.entities[0] = 0
+        pool.entities[0] = 0
         for column in range(SUMS):
-            sheet.sums[0, column] = 0
-        home, kin, weights = survey(lists, sheet, query)
+            pool.sums[0, column] = 0
+        home, kin, weights = survey(lists, pool, query)
         group, features = lists.groups[query["entity"]], out.features[number]
         ends = walked[number][walked[number] != NONE]
         for entity in ends:
-            slot_of(sheet, entity)
-        priors = priors_of(sheet)
+            slot_of(pool, entity)
+        priors = priors_of(pool)
         for place, entity in enumerate(ends):
-            priors[sheet.slots[entity] - 1] += 4 * chances[number, place]
-        for slot in range(1, sheet.entities[0] + 1):
-            sheet.slots[sheet.entities[slot]] = 0
+            priors[pool.slots[entity] - 1] += 4 * chances[number, place]
+        for slot in range(1, pool.entities[0] + 1):
+            pool.slots[pool.entities[slot]] = 0
 
         chosen = best(priors, width) + 1
         circles = np.empty((len(chosen), 2), np.int32)
-        _prefetch_candidates(lists, query, sheet.entities[chosen])
+        _prefetch_candidates(lists, query, pool.entities[chosen])
         for place, slot in enumerate(chosen):
-            entity = out.candidates[number, place] = sheet.entities[slot]
+            entity = out.candidates[number, place] = pool.entities[slot]
             row = features[place]
             for column in range(SUMS):
-                row[column] = sheet.sums[slot, column]
+                row[column] = pool.sums[slot, column]
             codes = out.own_edges[number, place]
             its_home = _describe(lists, query, relation_rows, entity, row, codes)
             its_group = lists.groups[entity]
@@ -232,16 +234,16 @@ def gather_evidence(
             row[_GROUPS + 2], row[_GROUPS + 3] = its_home == group, its_home == home
             circles[place, 0], circles[place, 1] = its_group, its_home
             row[_ITSELF] = entity == query["entity"]
-        _describe_circles(lists, sheet, weights, circles, circle_sums, features)
+        _describe_circles(lists, pool, weights, circles, circle_sums, features)
         for place, slot in enumerate(chosen):
-            lists.slots[sheet.entities[slot]] = place + 1
+            lists.slots[pool.entities[slot]] = place + 1
         _describe_pairs(lists, query, relation_rows, features, out.pair_edges[number])
         _describe_kin(lists, query, relation_rows, kin, out.kin_edges[number])
         for place, entity in enumerate(ends):
             if lists.slots[entity]:
                 features[lists.slots[entity] - 1, WALK] = 32 * chances[number, place]
         for slot in chosen:
-            lists.slots[sheet.entities[slot]] = 0
+            lists.slots[pool.entities[slot]] = 0
 
         start, end = span_of(lists, ENTITY, query["entity"], 0, query["rows"])
         for back in range(min(SUBJECT_EDGES, end - start)):
@@ -249,7 +251,7 @@ def gather_evidence(
             out.subject_edges[number, back] = _code(edge, query, relation_rows)
         context = out.context[number]
         for column in range(SUMS):
-            context[column] = sheet.sums[0, column]
+            context[column] = pool.sums[0, column]
         context[SUMS], context[SUMS + 1] = len(weights), group == home
         context[SUMS + 2], context[SUMS + 3] = query["ahead"], len(ends) > 0
     return out

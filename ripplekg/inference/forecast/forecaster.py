@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ripplekg.inference.forecast.card import Card, Reader
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.forecast.card import ForecasterCard, TimelineReader
 from ripplekg.inference.forecast.objects import objects_of
 from ripplekg.inference.forecast.ranker import WIDTH, Ranker, no_walks, rank_by_recurrency
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.timeline import Timeline
 from ripplekg.inference.forecast.titer import ALL_PATHS, START_FILE, STEPS, Titer, Walks
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 
 FULL_BEAM = 100
@@ -31,10 +31,10 @@ class Forecaster:
     def __init__(
         self, folder: Path, graph: Graph, provider: str, timeline: Timeline | None = None
     ) -> None:
-        card = Card.read(folder)
+        card = ForecasterCard.read(folder)
         if timeline is None or timeline.clock != card.clock:
             timeline = Timeline(graph, card.clock)
-        self.reader = Reader(timeline, card)
+        self.reader = TimelineReader(timeline, card)
         self.beam = FULL_BEAM if card.kind == "titer" else NARROW_BEAM
         self.merge = ALL_PATHS
         has_titer = (folder / START_FILE).exists()

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import kernel
+from ripplekg.compiled.packed import put
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.timeline import Timeline
 from ripplekg.inference.forecast.titer import STEPS, Walks
@@ -20,10 +23,7 @@ from ripplekg.inference.forms import (
     written,
 )
 from ripplekg.messages import ForecastObject
-from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.index import Index, state_row
-from ripplekg.storage.jit import kernel
-from ripplekg.storage.packed import put
 
 _FORMS = forms_of(ForecastObject(GAP, GAP), ForecastObject(GAP, GAP, [GAP]))
 _BARE, _EXPLAINED = OWN, OWN + 3

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ripplekg.inference.forecast.card import Reader
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.compiled.jit import kernel
+from ripplekg.compiled.numba_adapter import LANES, add_lanes, lanes_at
+from ripplekg.inference.forecast.card import TimelineReader
 from ripplekg.inference.forecast.evidence import AS_OBJECT, Evidence, gather_evidence
+from ripplekg.inference.forecast.pool import REPEAT
 from ripplekg.inference.forecast.ranking import Ranking, Runs, ranked
-from ripplekg.inference.forecast.sheet import REPEAT
 from ripplekg.inference.forecast.timeline import SCALES
 from ripplekg.inference.runtime import Session
-from ripplekg.storage.arrays import NONE, Array
-from ripplekg.storage.jit import kernel
-from ripplekg.storage.numba_adapter import LANES, add_lanes, lanes_at
 
 RANKER_FILE = "forecast-ranker-{}.onnx"  # one for each network
 # Beside each, a table for each input that names several rows, of which the network takes the sum.
@@ -29,11 +29,11 @@ def no_walks(count: int, width: int = 0) -> Ranking:
     return Ranking(np.full((count, width), NONE, np.int32), np.zeros((count, width), np.float32))
 
 
-def evidence_for(reader: Reader, queries: Array, walks: Ranking, width: int) -> Evidence:
+def evidence_for(reader: TimelineReader, queries: Array, walks: Ranking, width: int) -> Evidence:
     return gather_evidence(reader.timeline.lists, queries, reader.relation_rows, *walks, width)
 
 
-def ranker_inputs(reader: Reader, queries: Array, evidence: Evidence) -> dict[str, Array]:
+def ranker_inputs(reader: TimelineReader, queries: Array, evidence: Evidence) -> dict[str, Array]:
     return {
         "entity": reader.entity_rows[queries["entity"]],
         "relation": reader.relation_rows[queries["relation"]],
@@ -53,7 +53,7 @@ def ranker_inputs(reader: Reader, queries: Array, evidence: Evidence) -> dict[st
 class Ranker:
     """Scores are the networks' mean probabilities. The rest of 1 is for all other objects."""
 
-    def __init__(self, folder: Path, reader: Reader, provider: str) -> None:
+    def __init__(self, folder: Path, reader: TimelineReader, provider: str) -> None:
         self._reader = reader
         paths = sorted(folder.glob(RANKER_FILE.format("*")))
         self._networks = [
@@ -99,7 +99,7 @@ def _sums(table: Array, rows: Array) -> Array:
     return sums
 
 
-def rank_by_recurrency(reader: Reader, queries: Array, width: int) -> Ranking:
+def rank_by_recurrency(reader: TimelineReader, queries: Array, width: int) -> Ranking:
     """The subject's own objects by this relation, by decayed count; then the relation's."""
     evidence = evidence_for(reader, queries, no_walks(len(queries)), width)
     scores = np.zeros(evidence.candidates.shape, np.float32)

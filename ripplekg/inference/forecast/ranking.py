@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ripplekg.compiled.arrays import Array
 from ripplekg.inference.runtime import Session
-from ripplekg.storage.arrays import Array
 
 
 class Ranking(NamedTuple):

@@ -12,12 +12,9 @@ from zlib import crc32
 
 import numpy as np
 
-from ripplekg.inference.name_rows import NameRows
-from ripplekg.storage.arrays import Array, Record, with_room
-from ripplekg.storage.graph import Graph, Vocabulary
-from ripplekg.storage.index import ADD
-from ripplekg.storage.jit import inner, kernel
-from ripplekg.storage.lists import (
+from ripplekg.compiled.arrays import Array, Record, with_room
+from ripplekg.compiled.jit import inner, kernel
+from ripplekg.compiled.lists import (
     clear_lists,
     entries_for,
     heads_for,
@@ -28,7 +25,10 @@ from ripplekg.storage.lists import (
     push,
     span_below,
 )
-from ripplekg.storage.numba_adapter import LANES
+from ripplekg.compiled.numba_adapter import LANES
+from ripplekg.inference.name_rows import NameRows
+from ripplekg.storage.graph import Graph, Vocabulary
+from ripplekg.storage.index import ADD
 
 # A list holds the edges that leave an entity, or any member of a group, by any relation or by one.
 ENTITY, ENTITY_RELATION, GROUP, GROUP_RELATION, RELATION = 1, 2, 3, 4, 5

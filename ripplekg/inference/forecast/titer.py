@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.inference.forecast.card import STAY, Reader
+from ripplekg.compiled.arrays import NONE, Array, joined
+from ripplekg.compiled.jit import kernel
+from ripplekg.inference.forecast.card import STAY, TimelineReader
+from ripplekg.inference.forecast.pool import best
 from ripplekg.inference.forecast.ranking import Ranking, Runs
-from ripplekg.inference.forecast.sheet import best
 from ripplekg.inference.forecast.timeline import ENTITY, Lists, age_of, span_of
 from ripplekg.inference.runtime import Session
 from ripplekg.inference.similar import similar_to
-from ripplekg.storage.arrays import NONE, Array, joined
-from ripplekg.storage.jit import kernel
 
 START_FILE, STEP_FILE = "titer-start.onnx", "titer-step.onnx"  # the first step, and any later one
 STEPS, STATE = 3, 100
@@ -79,13 +79,15 @@ def moved(
     return after
 
 
-def actions_at(reader: Reader, queries: Array, nodes: Array, step: int, size: int = 0) -> Actions:
+def actions_at(
+    reader: TimelineReader, queries: Array, nodes: Array, step: int, size: int = 0
+) -> Actions:
     """Padded to `size` rows."""
     tables = reader.entity_rows, reader.relation_rows
     return _actions(reader.timeline.lists, *tables, queries, nodes, step > 0, max(size, len(nodes)))
 
 
-def query_inputs(reader: Reader, queries: Array) -> dict[str, Array]:
+def query_inputs(reader: TimelineReader, queries: Array) -> dict[str, Array]:
     """A query as table rows, with what the enhancement layer needs: nothing, if there is none."""
     graph, layer = reader.graph, reader.card.enhancement
     inputs = {
@@ -107,7 +109,7 @@ def query_inputs(reader: Reader, queries: Array) -> dict[str, Array]:
 
 
 class Titer:
-    def __init__(self, folder: Path, reader: Reader, provider: str) -> None:
+    def __init__(self, folder: Path, reader: TimelineReader, provider: str) -> None:
         self._reader = reader
         self._start = Session(folder / START_FILE, provider)
         self._step = Session(folder / STEP_FILE, provider)

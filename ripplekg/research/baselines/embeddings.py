@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ripplekg.research.baselines.network import Network, Tensors, query_kinds
-from ripplekg.research.baselines.scorer import Card
+from ripplekg.research.baselines.scorer import BaselineCard
 from ripplekg.training.examples import Training
 
 WIDTH = 32
@@ -17,7 +17,7 @@ _FACTS_A_STEP, _MOST_STEPS, _MOST_EPOCHS = 1024, 500, 10
 class DistMult(Network):
     """Scores a triple by the product of its embeddings. Subclasses put an encoder before that."""
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         self.entities = nn.Embedding(len(card.entities) + 1, WIDTH)
         self.relations = nn.Embedding(self.kind_count, WIDTH)

@@ -11,8 +11,9 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from ripplekg.compiled.arrays import Array
 from ripplekg.errors import RippleError
-from ripplekg.inference.model import save
+from ripplekg.inference.models.model import save
 from ripplekg.progress import progress_bar
 from ripplekg.research.baselines.embeddings import DistMult
 from ripplekg.research.baselines.network import Network, Tensors
@@ -20,14 +21,13 @@ from ripplekg.research.baselines.scaling import logistic_weights
 from ripplekg.research.baselines.scorer import (
     CARD_FILE,
     NETWORK_FILE,
-    Card,
-    Reader,
+    BaselineCard,
+    BaselineReader,
     by_event,
     joined,
 )
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.index import ADD
-from ripplekg.training.context.attach import add_context
+from ripplekg.training.cascade.context.attach import add_context
 from ripplekg.training.examples import Training
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.loop import reproducible
@@ -81,7 +81,7 @@ def fit_baseline(training: Training, folder: Path) -> Scaled:
         if "text" in method.reads:
             training = _with_context(training, card, folder)
         network = method(card, training, folder)
-        reader = Reader(folder, training.graph, card, "cpu")
+        reader = BaselineReader(folder, training.graph, card, "cpu")
         steps, validation = _steps(method, reader, training, np.random.default_rng(seed))
         if isinstance(network, DistMult) and len(facts):
             rows = reader.entities(facts["subject"]), reader.relations(facts["relation"])
@@ -168,7 +168,7 @@ def _true_weight(steps: list[_Step], balanced: bool) -> float:
 
 
 def _steps(
-    method: type[Network], reader: Reader, training: Training, random: np.random.Generator
+    method: type[Network], reader: BaselineReader, training: Training, random: np.random.Generator
 ) -> tuple[list[_Step], list[_Step]]:
     """Steps to train on, and steps of the latest events to validate on."""
     lessons, candidates = training.lessons, training.examples[0].candidates
@@ -205,7 +205,7 @@ def _steps(
     return gathered(shuffled, method.steps), gathered(events[:latest], latest)
 
 
-def _with_context(training: Training, card: Card, folder: Path) -> Training:
+def _with_context(training: Training, card: BaselineCard, folder: Path) -> Training:
     """Add the source of text to the folder, and drop the events that a student was tuned on."""
     card.context = "student" if training.settings.student else "template"
     examples = training.examples[0]
@@ -222,7 +222,7 @@ def _facts(training: Training) -> Array:
     return np.asarray(training.graph.index.facts[np.unique(added)])
 
 
-def _card(method: type[Network], training: Training, facts: Array) -> Card:
+def _card(method: type[Network], training: Training, facts: Array) -> BaselineCard:
     """Choose the names that get embeddings.
 
     An entity with a single fact stays unknown, so that the unknown one is trained too.
@@ -230,7 +230,7 @@ def _card(method: type[Network], training: Training, facts: Array) -> Card:
     graph, candidates = training.graph, training.examples[0].candidates
     counts = np.bincount(np.concatenate([facts["subject"], facts["object"]]))
     common = np.argsort(-counts, kind="stable")[: min(_MOST_ENTITIES, (counts > 1).sum())]
-    return Card(
+    return BaselineCard(
         method.reads,
         [graph.entities.names[one] for one in common] if issubclass(method, DistMult) else [],
         sorted(

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ripplekg.inference.text import TextEncoder
+from ripplekg.inference.cascade.text import TextEncoder
 from ripplekg.research.baselines.embeddings import WIDTH, DistMult
 from ripplekg.research.baselines.network import Tensors
-from ripplekg.research.baselines.scorer import Card
+from ripplekg.research.baselines.scorer import BaselineCard
 from ripplekg.training.examples import Training
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of torch.jit, on import
@@ -45,7 +45,7 @@ class TausPaper(_Relational):
 
     reads = ("edges", "text")  # type: ignore[assignment]
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         self.text = nn.Linear(len(TextEncoder(folder, "cpu").embed("text")), WIDTH, bias=False)
         self.layers = nn.ModuleList(
@@ -61,7 +61,7 @@ class TausPaper(_Relational):
 class RGat(_Relational):
     """Relational graph attention, across relations (Busbridge et al., 2019)."""
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         self.layers = nn.ModuleList(
             RGATConv(WIDTH, WIDTH, self.kind_count + 1, num_blocks=_BLOCKS) for _ in range(_LAYERS)
@@ -95,7 +95,7 @@ class CompGcn(DistMult):
 
     reads = ("edges",)
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         self.inverses = nn.Parameter(torch.randn(self.kind_count // 2, WIDTH) * WIDTH**-0.5)
         self.layers = nn.ModuleList(_CompGcnLayer() for _ in range(_LAYERS))

@@ -9,7 +9,7 @@ from transformers.models.bert.modeling_bert import BertLayer
 
 from ripplekg.research.baselines.embeddings import WIDTH, DistMult
 from ripplekg.research.baselines.network import Tensors, contrast, query_kinds
-from ripplekg.research.baselines.scorer import CONTEXT_FACTS, Card
+from ripplekg.research.baselines.scorer import CONTEXT_FACTS, BaselineCard
 from ripplekg.training.examples import Training
 
 _MASKED_SOURCES, _SMOOTHING = 0.15, 0.1
@@ -20,7 +20,7 @@ class Hitter(DistMult):
     reads = ("neighbours",)
     learning_rate, steps = 0.003, 600
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         config = BertConfig(  # type: ignore[call-arg]
             hidden_size=WIDTH,

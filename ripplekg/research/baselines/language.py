@@ -11,10 +11,10 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from torch import Tensor, nn
 
-from ripplekg.inference.text import TOKENIZER_FILE
+from ripplekg.inference.cascade.text import TOKENIZER_FILE
 from ripplekg.research.baselines.network import Network, Tensors, contrast
-from ripplekg.research.baselines.scorer import PADDING, Card, query_text
-from ripplekg.training.context.pretrained import loading
+from ripplekg.research.baselines.scorer import PADDING, BaselineCard, query_text
+from ripplekg.training.cascade.context.pretrained import loading
 from ripplekg.training.examples import Training
 
 _MARGIN, _TEMPERATURE, _EARLIER_STEPS = 0.02, 0.05, 2
@@ -30,7 +30,7 @@ class SimKgc(Network):
     reads = ("names",)
     learning_rate, steps, candidates_a_step = 3e-4, 90, 32
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         name = training.settings.text_model
         with loading(name, "--text-model"):
@@ -76,7 +76,7 @@ class Kgt5(Network):
     reads = ("names",)
     learning_rate, steps, candidates_a_step = 0.003, 900, 64
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         super().__init__(card, training, folder)
         tokenizer = _tokenizer_for(training)
         tokenizer.save(str(folder / TOKENIZER_FILE))

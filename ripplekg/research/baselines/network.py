@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ripplekg.research.baselines.scorer import Card, Reading
+from ripplekg.research.baselines.scorer import BaselineCard, Reading
 from ripplekg.training.examples import Training
 
 Tensors = dict[str, Tensor]
@@ -21,7 +21,7 @@ class Network(nn.Module):
     steps: ClassVar[int] = 1200
     candidates_a_step: ClassVar[int] = 256
 
-    def __init__(self, card: Card, training: Training, folder: Path) -> None:
+    def __init__(self, card: BaselineCard, training: Training, folder: Path) -> None:
         """Writes to the folder what its inputs need, such as a tokenizer."""
         super().__init__()
         self.kind_count = 2 * (len(card.relations) + 1)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
 
 
 def logistic_weights(

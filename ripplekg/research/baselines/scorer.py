@@ -10,13 +10,13 @@ import numpy as np
 from scipy.special import expit
 from tokenizers import Tokenizer
 
-from ripplekg.inference.engine import Engine
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.cascade.text import TOKENIZER_FILE, EventTexts
 from ripplekg.inference.runtime import Session
-from ripplekg.inference.scene import Batch, Scene
-from ripplekg.inference.text import TOKENIZER_FILE, EventTexts
+from ripplekg.inference.scene import Batch, GraphAsOf
 from ripplekg.research.neighbourhood import facts_among, newest_neighbours
 from ripplekg.settings import Context
-from ripplekg.storage.arrays import NONE, Array
 from ripplekg.storage.graph import OPS, Graph
 
 CARD_FILE, NETWORK_FILE = "baseline.json", "baseline.onnx"
@@ -45,7 +45,7 @@ _PLACES_IN = {
 }
 
 
-class Card(msgspec.Struct):
+class BaselineCard(msgspec.Struct):
     """`baseline.json`. Names with embeddings are numbered from 1, and all others are UNKNOWN."""
 
     reads: tuple[Reading, ...]
@@ -55,10 +55,10 @@ class Card(msgspec.Struct):
     learning_rate: float = 0  # the one that tuning chose
 
 
-class Reader:
+class BaselineReader:
     """Builds the inputs of a baseline's network."""
 
-    def __init__(self, folder: Path, graph: Graph, card: Card, provider: str) -> None:
+    def __init__(self, folder: Path, graph: Graph, card: BaselineCard, provider: str) -> None:
         self._graph, self._reads = graph, card.reads
         self._entity_rows, self._relation_rows = (
             {name: row for row, name in enumerate(names, 1)}
@@ -82,7 +82,7 @@ class Reader:
     def relations(self, numbers: Array) -> Array:
         return _rows(numbers, self._graph.relations.names, self._relation_rows)
 
-    def read(self, batch: Batch, scene: Scene, candidates: Array) -> Inputs:
+    def read(self, batch: Batch, scene: GraphAsOf, candidates: Array) -> Inputs:
         """Build the inputs for one event's candidates. Its subgraph is their ends and its own."""
         event = int(candidates["event"][0])
         own = batch.events[event : event + 1]
@@ -133,12 +133,12 @@ class BaselineScorer:
     """Scores one event at a time, so that no score depends on the rest of its batch."""
 
     def __init__(self, folder: Path, graph: Graph, provider: str) -> None:
-        card = msgspec.json.decode((folder / CARD_FILE).read_bytes(), type=Card)
-        self.reader = Reader(folder, graph, card, provider)
+        card = msgspec.json.decode((folder / CARD_FILE).read_bytes(), type=BaselineCard)
+        self.reader = BaselineReader(folder, graph, card, provider)
         self._reads_names = "names" in card.reads
         self._session = Session(folder / NETWORK_FILE, provider)
 
-    def score(self, batch: Batch, scene: Scene, frontier: Array, candidates: Array) -> Array:
+    def score(self, batch: Batch, scene: GraphAsOf, frontier: Array, candidates: Array) -> Array:
         parts = by_event(candidates)
         if self._reads_names:
             size = _NAMES_AT_ONCE

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ripplekg.inference.model import save
+from ripplekg.inference.models.model import save
 from ripplekg.research.baselines.scaling import logistic_weights
 from ripplekg.research.baselines.titer_scorer import SCALING_FILE, TiterEvidence
 from ripplekg.storage.index import ADD, DELETE

@@ -6,11 +6,11 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from ripplekg.inference.engine import Engine
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.engine import Engine
 from ripplekg.inference.forecast.forecaster import FULL_BEAM, Forecaster
 from ripplekg.inference.forecast.timeline import QUERY
-from ripplekg.inference.scene import Batch, Scene
-from ripplekg.storage.arrays import Array
+from ripplekg.inference.scene import Batch, GraphAsOf
 from ripplekg.storage.graph import Graph
 
 SCALING_FILE = "scaling.json"
@@ -24,7 +24,7 @@ class TiterEvidence:
     def __init__(self, folder: Path, graph: Graph, provider: str) -> None:
         self._titer = Forecaster(folder, graph, provider)
 
-    def __call__(self, scene: Scene, candidates: Array) -> Array:
+    def __call__(self, scene: GraphAsOf, candidates: Array) -> Array:
         """[candidates, 3]: a constant, whether a walk reached the object, and its log chance."""
         keys = np.stack([candidates[name] for name in ("event", "subject", "relation")], axis=1)
         asked, owners = np.unique(keys, axis=0, return_inverse=True)
@@ -47,7 +47,7 @@ class TiterScorer:
         scaling = (folder / SCALING_FILE).read_bytes()
         self._weights = np.array(msgspec.json.decode(scaling))
 
-    def score(self, batch: Batch, scene: Scene, frontier: Array, candidates: Array) -> Array:
+    def score(self, batch: Batch, scene: GraphAsOf, frontier: Array, candidates: Array) -> Array:
         terms = self._evidence(scene, candidates) * self._weights[candidates["op"]]
         return np.asarray(expit(terms.sum(axis=1)))
 

@@ -9,20 +9,20 @@ import msgspec
 import numpy as np
 import xxhash
 
-from ripplekg.calibration.truth import Truth
 from ripplekg.errors import RippleError
-from ripplekg.evaluation.forecast.runs import write_json
-from ripplekg.evaluation.noise import with_noise
+from ripplekg.inference.cascade.patterns import Pattern, Trigger
 from ripplekg.inference.changes import CHANGE
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.patterns import Pattern, Trigger
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Entry, encoder
+from ripplekg.research.forecast.runs import write_json
+from ripplekg.research.noise import with_noise
 from ripplekg.settings import Settings
 from ripplekg.times import FOREVER
+from ripplekg.training.cascade.mining.mine import Mined, mine_patterns
 from ripplekg.training.history import Split, cut_at, material_from
-from ripplekg.training.lessons import Lessons
+from ripplekg.training.lessons import LabelledHops
 from ripplekg.training.material import Material
-from ripplekg.training.mining.mine import Mined, mine_patterns
 from ripplekg.training.train import GUIDE_CASCADES
 
 
@@ -114,7 +114,7 @@ class Benchmark:
         if path.exists():
             stored = msgspec.json.decode(path.read_bytes(), type=_StoredPatterns)
             changes["hop"] = stored.label_hops
-            lessons = Lessons.of(graph, labels._replace(changes=changes), hops, lifetimes)
+            lessons = LabelledHops.of(graph, labels._replace(changes=changes), hops, lifetimes)
             sample = np.array(stored.fallback_sample, CHANGE)
             return Mined(stored.patterns, stored.settled, lessons, sample)
         mined = mine_patterns(graph, labels, hops, lifetimes, seed)

@@ -11,14 +11,14 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from ripplekg.calibration.sweep import Sweep, sweep, true_rows
 from ripplekg.calibration.thresholds import GRID, choose, grid_of
-from ripplekg.inference.engine import Engine
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.model import Calibration
+from ripplekg.compiled.arrays import NONE, Array
+from ripplekg.inference.cascade.engine import Engine
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.models.model import Calibration
 from ripplekg.research.all_pairs import AllPairsEngine
 from ripplekg.research.cascade.benchmark import Periods
 from ripplekg.research.conformal import aggregate, bonferroni, scored_truth
 from ripplekg.research.scored import all_candidates, sweep_apart
-from ripplekg.storage.arrays import NONE, Array
 
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
 AGGREGATE, BONFERRONI, EQUATION_5, OURS = METHODS = (

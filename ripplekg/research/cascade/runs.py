@@ -12,17 +12,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ripplekg.calibration.truth import Truth
-from ripplekg.evaluation.forecast.runs import Cost, write_json
-from ripplekg.inference.model import load_engine
-from ripplekg.inference.proposer import UNLIMITED
+from ripplekg.inference.cascade.proposer import UNLIMITED
+from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.model import load_engine
 from ripplekg.messages import Entry
 from ripplekg.progress import say
 from ripplekg.research.cascade.benchmark import Benchmark, Protocol, digest
 from ripplekg.research.cascade.measures import Measures, measure
 from ripplekg.research.cascade.variants import ALL_PAIRS, Variant
+from ripplekg.research.forecast.runs import Cost, write_json
 from ripplekg.settings import Settings
-from ripplekg.training.cascade_fit import fit_cascades
+from ripplekg.training.cascade.fit import fit_cascades
 
 
 class Configuration(Struct):

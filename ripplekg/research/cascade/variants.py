@@ -7,10 +7,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
-from ripplekg.inference import scorers
-from ripplekg.inference.scorers import BASELINES, SCORERS, scorer_entry
+from ripplekg.inference.cascade import scorers
+from ripplekg.inference.cascade.scorers import BASELINES, SCORERS, scorer_entry
 from ripplekg.settings import Settings, load_settings
-from ripplekg.training.cascade_fit import check_trainable
+from ripplekg.training.cascade.fit import check_trainable
 
 PROPOSER, ALL_PAIRS = "proposer", "all-pairs"
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.patterns import Atom, Pattern, PatternTable
+from ripplekg.inference.cascade.proposer import propose
 from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.cochange.sequels import Sequel
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.patterns import Atom, Book, Pattern
-from ripplekg.inference.proposer import propose
-from ripplekg.storage.arrays import Array
+from ripplekg.inference.labels.labels import Labels
 from ripplekg.storage.graph import OPS, Graph
-from ripplekg.training.mining.bodies import Body, BodyFinder, atoms_of
-from ripplekg.training.mining.miner import trigger_codes, trigger_of
+from ripplekg.training.cascade.mining.bodies import Body, BodyFinder, atoms_of
+from ripplekg.training.cascade.mining.miner import trigger_codes, trigger_of
 
 _LEAST_UNITS = 3  # what happened in fewer transactions may be chance
 _MOST_SEEDS, _MOST_TRIALS, _TRIGGERS_A_TRIAL, _MATCHES_A_TRIGGER = 3000, 1500, 300, 100
@@ -76,7 +76,7 @@ def count_patterns(
     for support, code, pattern in guesses[:_MOST_TRIALS]:
         triggers = events[shuffled[codes[shuffled] == code][:_TRIGGERS_A_TRIAL]]
         matches, _ = propose(
-            scene, Book.of([pattern], graph.relations), triggers, _MATCHES_A_TRIGGER
+            scene, PatternTable.of([pattern], graph.relations), triggers, _MATCHES_A_TRIGGER
         )
         confidence = int(labels.judge(changes_of(matches))[1].sum()) / (len(matches) + 10)
         if confidence >= _LEAST_CONFIDENCE:

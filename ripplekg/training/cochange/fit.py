@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.patterns import PatternTable
 from ripplekg.inference.changes import CHANGE, changes_of
 from ripplekg.inference.cochange.describe import FEATURES
 from ripplekg.inference.cochange.engine import (
@@ -17,18 +19,16 @@ from ripplekg.inference.cochange.engine import (
     SCORE_FILE,
     SCREEN_FILE,
     SCREEN_LOGIT,
-    Card,
+    CochangeCard,
     Trees,
     follow_of,
 )
 from ripplekg.inference.cochange.gather import Gatherer
 from ripplekg.inference.cochange.sequels import Sequels
-from ripplekg.inference.labels import Labels
-from ripplekg.inference.model import Design, save
-from ripplekg.inference.patterns import Book
+from ripplekg.inference.labels.labels import Labels
+from ripplekg.inference.models.model import ModelSpec, save
 from ripplekg.progress import progress_bar
 from ripplekg.settings import Settings
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Graph
 from ripplekg.training.cochange.counts import count_patterns, count_sequels
 from ripplekg.training.cochange.trees import Growth, fit_trees
@@ -53,7 +53,7 @@ class _Rows(NamedTuple):
 
 
 def fit_cochange(
-    graph: Graph, labels: Labels, design: Design, settings: Settings, folder: Path
+    graph: Graph, labels: Labels, spec: ModelSpec, settings: Settings, folder: Path
 ) -> bool:
     """Write the model's files and set the design's patterns. False if there is nothing to learn."""
     random = np.random.default_rng(settings.seed)
@@ -65,16 +65,16 @@ def fit_cochange(
         counts = np.bincount(labels.batch.events["relation"])
         ranked = sorted(np.flatnonzero(counts), key=lambda one: (-counts[one], names[one]))
         sequels = count_sequels(graph, labels, true)
-        card = Card(follow_of(settings), [names[one] for one in ranked], sequels, FEATURES)
-        design.patterns = count_patterns(graph, labels, true, design.lifetimes, random)
+        card = CochangeCard(follow_of(settings), [names[one] for one in ranked], sequels, FEATURES)
+        spec.patterns = count_patterns(graph, labels, true, spec.lifetimes, random)
     with progress_bar("Growing trees"):
         few = _sample(labels, _SCREEN_EVENTS, random)
-        rows = _reservoir(_examples(graph, few, design, card, random), _SCREEN_ROWS, random)
+        rows = _reservoir(_examples(graph, few, spec, card, random), _SCREEN_ROWS, random)
         if not rows.right.any():
             return False
         fit_trees(*rows[:3], _SCREEN, settings.seed, folder / SCREEN_FILE)
         screen = Trees(folder / SCREEN_FILE, FEATURES)
-        passed = (_screened(one, screen) for one in _examples(graph, labels, design, card, random))
+        passed = (_screened(one, screen) for one in _examples(graph, labels, spec, card, random))
         rows = _reservoir(passed, _ROWS, random)
         fit_trees(*rows[:3], _TREES, settings.seed, folder / SCORE_FILE)
     save(folder, CARD_FILE, card)
@@ -89,26 +89,28 @@ def _sample(labels: Labels, count: int, random: np.random.Generator) -> Labels:
 
 
 def _examples(
-    graph: Graph, labels: Labels, design: Design, card: Card, random: np.random.Generator
+    graph: Graph, labels: Labels, spec: ModelSpec, card: CochangeCard, random: np.random.Generator
 ) -> Iterator[_Rows]:
     """The judged candidates of events, and of a few of their true changes, as for a second hop.
 
     A few events are also shown as if their relations had no labels, as new relations have none.
     """
     events, sizes = labels.batch.events, np.maximum(labels.sizes, 1)
-    scene = labels.batch.scene(graph, design.lifetimes, np.empty(0, CHANGE))
+    scene = labels.batch.scene(graph, spec.lifetimes, np.empty(0, CHANGE))
     onward = labels.listed(1).true
     onward = onward[np.diff(onward["event"], prepend=-1) > 0]
-    onward = onward[random.random(len(onward)) < _ONWARD_SHARE * (design.hops > 1)]
+    onward = onward[random.random(len(onward)) < _ONWARD_SHARE * (spec.hops > 1)]
     onward["hop"] = 1
     hidden = events[random.random(len(events)) < _HIDDEN_SHARE]
     for triggers, sequels, relations, patterns in (
-        (events, card.sequels, card.relations, design.patterns),
-        (onward, card.sequels, card.relations, design.patterns),
+        (events, card.sequels, card.relations, spec.patterns),
+        (onward, card.sequels, card.relations, spec.patterns),
         (hidden, [], [], []),
     ):
         gather = Gatherer(graph, Sequels.of(sequels, relations, graph.relations), card.follow)
-        for nominees, features, _ in gather(scene, Book.of(patterns, graph.relations), triggers):
+        for nominees, features, _ in gather(
+            scene, PatternTable.of(patterns, graph.relations), triggers
+        ):
             true, right = labels.judge(changes_of(nominees))
             gains = _PRECISION_GAIN + _RECALL_GAIN * true / sizes[nominees["event"]]
             weights = np.where(right, gains, 1)

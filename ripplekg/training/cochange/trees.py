@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
 
 _BINS, _ROWS_FOR_BINS = 64, 30_000
 # Sums of multiples of this are exact in any order, so a score cannot depend on its batch.

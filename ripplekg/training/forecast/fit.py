@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ripplekg.inference.forecast.card import CARD_FILE, Card
+from ripplekg.inference.forecast.card import CARD_FILE, ForecasterCard
 from ripplekg.inference.forecast.timeline import BLOCK
 from ripplekg.progress import progress_bar, quietly
 from ripplekg.settings import Settings
@@ -33,7 +33,7 @@ def fit_forecaster(
     times = events.history["time"]
     plan = _PLANS[settings.forecaster if len(times) >= _FEWEST_EVENTS else "recurrency"]
     plan = plan._replace(horizon=parse_duration(settings.forecast_horizon))
-    card = Card.read(previous) if previous and (previous / CARD_FILE).exists() else None
+    card = ForecasterCard.read(previous) if previous and (previous / CARD_FILE).exists() else None
     if card and (
         card.kind != plan.kind
         or card.trained_until > train_until

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ripplekg.compiled.arrays import Array
+from ripplekg.compiled.jit import kernel
 from ripplekg.inference.forecast.ranker import row_sums
-from ripplekg.storage.arrays import Array
-from ripplekg.storage.jit import kernel
 
 
 def gather_sum(table: Tensor, rows: Tensor) -> Tensor:

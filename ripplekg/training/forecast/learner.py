@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from ripplekg.inference.forecast.card import Card, Kind, Reader
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.forecast.card import ForecasterCard, Kind, TimelineReader
 from ripplekg.inference.forecast.forecaster import FULL_BEAM, NARROW_BEAM, NARROW_WIDTH, Forecaster
 from ripplekg.inference.forecast.ranker import no_walks
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.titer import ALL_PATHS, Titer
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Vocabulary
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast.loop import reproducible
 from ripplekg.training.forecast.past import Examples, Past
 from ripplekg.training.forecast.ranker import RankerModel
-from ripplekg.training.forecast.strategies import STRATEGIES, Schedule, Strategy, Student
+from ripplekg.training.forecast.strategies import STRATEGIES, ContinualModel, Schedule, Strategy
 from ripplekg.training.forecast.tango import TangoModel
 from ripplekg.training.forecast.titer import TiterModel
 
@@ -56,19 +56,21 @@ class Learner:
 
     def __init__(self, past: Past, plan: Plan, seed: int, checkpoints: Path | None = None) -> None:
         self.past, self.plan, self.seed, self.checkpoints = past, plan, seed, checkpoints
-        self.card = Card(plan.kind, past.timeline.clock, -FOREVER, plan.strategy.enhancement)
-        self.students: dict[str, Student] = {}
+        self.card = ForecasterCard(
+            plan.kind, past.timeline.clock, -FOREVER, plan.strategy.enhancement
+        )
+        self.members: dict[str, ContinualModel] = {}
         strategy, layer = plan.strategy, plan.strategy.enhancement
         with reproducible(seed):
             if plan.ranker:
                 for number in range(plan.networks):
                     ranker = RankerModel(number, plan.without)
-                    student = Student(ranker, STRATEGIES["replay"], plan.ranker)
-                    self.students[f"forecast-{number}"] = student
+                    member = ContinualModel(ranker, STRATEGIES["replay"], plan.ranker)
+                    self.members[f"forecast-{number}"] = member
             if plan.titer:
-                self.students["titer"] = Student(TiterModel(layer), strategy, plan.titer)
+                self.members["titer"] = ContinualModel(TiterModel(layer), strategy, plan.titer)
             if plan.tango:
-                self.students["tango"] = Student(TangoModel(layer), strategy, plan.tango)
+                self.members["tango"] = ContinualModel(TangoModel(layer), strategy, plan.tango)
 
     def learn(self, until: int) -> None:
         """Train on the events from where training last stopped to before `until`."""
@@ -79,30 +81,30 @@ class Learner:
             if self.plan.ranker and self.plan.titer:
                 self._learn_both(rows)
             else:
-                for name in self.students:
+                for name in self.members:
                     self._study(name, rows)
         self.card.trained_until = until
 
     def save(self, folder: Path) -> None:
         self.card.write(folder)
-        for name, student in self.students.items():
-            weights = parameters_to_vector(student.model.parameters())
+        for name, member in self.members.items():
+            weights = parameters_to_vector(member.model.parameters())
             np.save(folder / f"{name}-weights.npy", weights.detach().cpu().numpy())
-            student.model.export(self.past, self._reader(), self.card.trained_until, folder)
+            member.model.export(self.past, self._reader(), self.card.trained_until, folder)
 
     def restore(self, folder: Path) -> None:
-        self.card = Card.read(folder)
-        for name, student in self.students.items():
-            student.model.grow(*self.card.table_sizes())
+        self.card = ForecasterCard.read(folder)
+        for name, member in self.members.items():
+            member.model.grow(*self.card.table_sizes())
             weights = torch.from_numpy(np.load(folder / f"{name}-weights.npy"))
-            vector_to_parameters(weights, student.model.parameters())
+            vector_to_parameters(weights, member.model.parameters())
 
     def ranker(
         self, provider: str, beam: int = FULL_BEAM, merge: int = ALL_PATHS
     ) -> Callable[[Array, int], Ranking]:
         """Ranks by the model as it stands, exported and loaded just as a worker would load it."""
         if self.plan.tango:
-            return partial(cast(TangoModel, self.students["tango"].model).rank, self._reader())
+            return partial(cast(TangoModel, self.members["tango"].model).rank, self._reader())
         with TemporaryDirectory() as folder:
             self.save(Path(folder))
             forecaster = Forecaster(Path(folder), self.past.graph, provider, self.past.timeline)
@@ -118,7 +120,7 @@ class Learner:
             self._study("titer", rows[:cut])
         with TemporaryDirectory() as folder:
             since = int(self.past.times[unlearnt[0]])
-            self.students["titer"].model.export(self.past, self._reader(), since, Path(folder))
+            self.members["titer"].model.export(self.past, self._reader(), since, Path(folder))
             titer = Titer(Path(folder), self._reader(), "cpu")
         for number in range(self.plan.networks):
             self._study(f"forecast-{number}", rows, titer, since)
@@ -134,7 +136,7 @@ class Learner:
         if not len(rows):
             return
         self._name(rows)
-        self.students[name].study(self.past, self._reader(), rows, examples_of, self.checkpoints)
+        self.members[name].study(self.past, self._reader(), rows, examples_of, self.checkpoints)
 
     def _examples(self, rows: Array, until: int) -> Examples:
         examples = self.past.at_their_time(rows)
@@ -151,11 +153,11 @@ class Learner:
         ends = np.concatenate((facts["subject"], facts["object"]))
         _admit(self.card.entities, graph.entities, ends, _MOST_ENTITIES)
         _admit(self.card.relations, graph.relations, facts["relation"], _MOST_RELATIONS)
-        for student in self.students.values():
-            student.model.grow(*self.card.table_sizes())
+        for member in self.members.values():
+            member.model.grow(*self.card.table_sizes())
 
-    def _reader(self) -> Reader:
-        return Reader(self.past.timeline, self.card).catch_up()
+    def _reader(self) -> TimelineReader:
+        return TimelineReader(self.past.timeline, self.card).catch_up()
 
 
 def _admit(names: list[str], vocabulary: Vocabulary, numbers: Array, most: int) -> None:

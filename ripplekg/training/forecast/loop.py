@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from xxhash import xxh3_128
 
-from ripplekg.inference.forecast.card import Reader
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.forecast.card import TimelineReader
 from ripplekg.progress import progress_bar
-from ripplekg.storage.arrays import Array
 from ripplekg.training.forecast.past import Examples, Past
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -26,18 +26,18 @@ class Model(nn.Module):
     entities: nn.Parameter
     relations: nn.Parameter
 
-    def loss(self, reader: Reader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
         """The mean over a batch. `progress` runs from 0 to 1 in each spell of training."""
         raise NotImplementedError
 
-    def survey(self, past: Past, reader: Reader, until: int) -> None:
+    def survey(self, past: Past, reader: TimelineReader, until: int) -> None:
         """Take what statistics the loss needs from the events before `until`."""
 
     def arrange(self, examples: Examples, order: Array, generator: np.random.Generator) -> Array:
         """Rearrange shuffled examples, if some are cheaper to train on together."""
         return order
 
-    def export(self, past: Past, reader: Reader, until: int, folder: Path) -> None:
+    def export(self, past: Past, reader: TimelineReader, until: int, folder: Path) -> None:
         """Write the ONNX graphs, as trained on the events before `until`."""
         raise NotImplementedError
 
@@ -76,7 +76,7 @@ def reproducible(seed: int) -> Iterator[None]:
 
 def train(
     model: Model,
-    reader: Reader,
+    reader: TimelineReader,
     examples: Examples,
     order: Array,
     pace: Pace,

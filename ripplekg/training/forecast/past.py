@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.calibration.forecast import next_objects
+from ripplekg.compiled.arrays import Array
 from ripplekg.inference.forecast.ranker import no_walks
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.timeline import QUERY, Clock, Timeline, is_occurrence
-from ripplekg.storage.arrays import Array
 from ripplekg.storage.graph import Assertions, Graph
 from ripplekg.times import DAY, FOREVER, SECOND
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ripplekg.inference.forecast.card import UNKNOWN_RELATION, Card, Reader
+from ripplekg.inference.forecast.card import UNKNOWN_RELATION, ForecasterCard, TimelineReader
 from ripplekg.inference.forecast.evidence import BANDS, CONTEXT, FEATURES, PARTS
 from ripplekg.inference.forecast.ranker import (
     RANKER_FILE,
@@ -35,7 +35,7 @@ def _scaled(counts: Tensor) -> Tensor:
     return torch.log(counts * 20 + 1) * 0.4
 
 
-def _words_of_relations(card: Card) -> Tensor:
+def _words_of_relations(card: ForecasterCard) -> Tensor:
     """By relation row, hashes of the direction and the first words: `Reject ...` are all alike."""
     table = np.zeros((card.table_sizes()[1], _RELATION_WORDS), np.int32)
     first = len(table) - 2 * len(card.relations)
@@ -72,7 +72,7 @@ class RankerModel(Model):
     def extra_repr(self) -> str:
         return repr(self.without)
 
-    def survey(self, past: Past, reader: Reader, until: int) -> None:
+    def survey(self, past: Past, reader: TimelineReader, until: int) -> None:
         self._wording = _words_of_relations(reader.card)
 
     def tables(self) -> dict[str, Tensor]:
@@ -144,7 +144,7 @@ class RankerModel(Model):
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.logits(*inputs).softmax(1)[:, 1:]
 
-    def loss(self, reader: Reader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
         evidence = evidence_for(reader, examples.queries, examples.walks, WIDTH)
         inputs = tensors(ranker_inputs(reader, examples.queries, evidence))
         # Hiding names trains the rows for unknown ones, and keeps the others from being memorised.
@@ -161,7 +161,7 @@ class RankerModel(Model):
             self.logits(**self.summed(inputs)), torch.from_numpy(places).to(relation.device)
         )
 
-    def export(self, past: Past, reader: Reader, until: int, folder: Path) -> None:
+    def export(self, past: Past, reader: TimelineReader, until: int, folder: Path) -> None:
         self.survey(past, reader, until)
         queries = np.zeros(2, QUERY)
         inputs = ranker_inputs(reader, queries, evidence_for(reader, queries, no_walks(2), WIDTH))

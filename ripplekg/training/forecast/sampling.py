@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
 from ripplekg.training.forecast.past import Examples, Past
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ripplekg.inference.forecast.card import Enhancement, Reader
-from ripplekg.storage.arrays import Array
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.forecast.card import Enhancement, TimelineReader
 from ripplekg.training.forecast.loop import Model, Pace, train
 from ripplekg.training.forecast.past import Examples, Past
 from ripplekg.training.forecast.sampling import Weighting, draw
@@ -18,7 +18,7 @@ from ripplekg.training.forecast.sampling import Weighting, draw
 class Strategy(NamedTuple):
     """With no field set, this is plain fine-tuning."""
 
-    frozen: bool = False  # learns from the first snapshot only
+    frozen: bool = False  # learns from the first period only
     replay: float = 0  # old events trained on, for each new one
     stiffness: float = 0  # of elastic weight consolidation
     weighting: Weighting | None = None
@@ -54,7 +54,7 @@ _STEPS, _FEW, _EPOCHS_IF_FEW = 30, 16_000, 4
 _FISHER_BATCHES, _FISHER_BATCH, _FISHER_KEPT = 8, 64, 0.9
 
 
-class Student:
+class ContinualModel:
     """One model, trained under one strategy."""
 
     def __init__(self, model: Model, strategy: Strategy, schedule: Schedule) -> None:
@@ -64,7 +64,7 @@ class Student:
     def study(
         self,
         past: Past,
-        reader: Reader,
+        reader: TimelineReader,
         rows: Array,
         examples_of: Callable[[Array], Examples],
         checkpoints: Path | None,
@@ -103,7 +103,7 @@ class Student:
         return self.strategy.stiffness / 2 * torch.stack(terms).sum()
 
     def _consolidate(
-        self, reader: Reader, examples: Examples, generator: np.random.Generator
+        self, reader: TimelineReader, examples: Examples, generator: np.random.Generator
     ) -> None:
         """Anchor the weights, by a running estimate of the diagonal of the Fisher information."""
         parameters = list(self.model.parameters())

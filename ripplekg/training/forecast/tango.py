@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ripplekg.inference.forecast.card import Enhancement, Reader
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.forecast.card import Enhancement, TimelineReader
 from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.titer import query_inputs
-from ripplekg.storage.arrays import Array
 from ripplekg.training.enhancement import enhance
 from ripplekg.training.forecast.loop import DEVICE, Model, tensors
 from ripplekg.training.forecast.past import Examples
@@ -64,7 +64,7 @@ class TangoModel(Model):
             [e[np.argsort(turn, kind="stable")] for e, turn in zip(epochs, turns, strict=True)]
         )
 
-    def loss(self, reader: Reader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
         answers = torch.from_numpy(reader.entity_rows[examples.answers]).long().to(DEVICE)
         losses = [
             functional.cross_entropy(
@@ -75,7 +75,7 @@ class TangoModel(Model):
         return torch.stack(losses).sum() / len(answers)
 
     @torch.no_grad()
-    def rank(self, reader: Reader, queries: Array, width: int) -> Ranking:
+    def rank(self, reader: TimelineReader, queries: Array, width: int) -> Ranking:
         """Only entities that have been trained on can be answers."""
         numbers = reader.graph.entities.numbers(reader.card.entities)
         shape = (len(queries), min(width, len(numbers)))
@@ -86,7 +86,7 @@ class TangoModel(Model):
             ranking.scores[places] = scores.cpu().numpy()
         return ranking
 
-    def _scores(self, reader: Reader, queries: Array) -> Tensor:
+    def _scores(self, reader: TimelineReader, queries: Array) -> Tensor:
         """TuckER, over the embeddings as they have evolved up to the queries' tick.
 
         DistMult, the paper's other decoder, is symmetric, and so ranks the subject itself first.
@@ -103,7 +103,7 @@ class TangoModel(Model):
         asked = self.norm((own[:, None] @ maps.index_select(0, places))[:, 0])
         return functional.dropout(asked, _DROPOUT, self.training) @ entities.T
 
-    def _evolve(self, reader: Reader, tick: int) -> tuple[Tensor, Tensor]:
+    def _evolve(self, reader: TimelineReader, tick: int) -> tuple[Tensor, Tensor]:
         active, snapshots = _window(reader, tick)
         # Relations start about 1, at which a product passes an entity's embedding on.
         entities, relations = self.entities.index_select(0, active), 1 + self.relations
@@ -131,7 +131,7 @@ def _by_tick(queries: Array) -> list[Array]:
     return [np.flatnonzero(queries["tick"] == tick) for tick in np.unique(queries["tick"])]
 
 
-def _window(reader: Reader, tick: int) -> tuple[Tensor, list[tuple[_Edges, _Edges]]]:
+def _window(reader: TimelineReader, tick: int) -> tuple[Tensor, list[tuple[_Edges, _Edges]]]:
     """The rows of the entities in the ticks before this one; each tick's edges and changes."""
     graph, clock = reader.graph, reader.card.clock
     first_times = (

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ripplekg.inference.forecast.card import STAY, Enhancement, Reader
+from ripplekg.compiled.arrays import Array
+from ripplekg.inference.forecast.card import STAY, Enhancement, TimelineReader
 from ripplekg.inference.forecast.timeline import MAX_AGE, QUERY
 from ripplekg.inference.forecast.titer import (
     START_FILE,
@@ -21,7 +22,6 @@ from ripplekg.inference.forecast.titer import (
     query_inputs,
     starts,
 )
-from ripplekg.storage.arrays import Array
 from ripplekg.training.enhancement import enhance
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.gather import gather_dot
@@ -59,7 +59,7 @@ class TiterModel(Model):
     def extra_repr(self) -> str:
         return repr(self.enhancement)
 
-    def survey(self, past: Past, reader: Reader, until: int) -> None:
+    def survey(self, past: Past, reader: TimelineReader, until: int) -> None:
         """Fit the time-shaped reward: how long before a query its answer was last seen.
 
         It is the Dirichlet of each relation's counts by age, under a weak prior from all relations.
@@ -125,7 +125,7 @@ class TiterModel(Model):
         scores = by_relation[:, 0] + gate * (by_node[:, 0] - by_relation[:, 0])
         return scores.masked_fill(relations == 0, -1e4), memory
 
-    def loss(self, reader: Reader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
         """REINFORCE on one walk a query, with a control variate that adds no bias.
 
         An action's gain is the reward if the walk ended with it. Its expectation over all actions
@@ -161,7 +161,7 @@ class TiterModel(Model):
         bonus = _ENTROPY * _ENTROPY_LEFT**progress * entropy.sum(0)
         return torch.mean(-reward - bonus)
 
-    def export(self, past: Past, reader: Reader, until: int, folder: Path) -> None:
+    def export(self, past: Past, reader: TimelineReader, until: int, folder: Path) -> None:
         self.means = self.inductive_means(past, reader, until)
         queries = np.zeros(2, QUERY)
         actions = actions_at(reader, queries, starts(queries), 0).inputs()
@@ -189,7 +189,7 @@ class TiterModel(Model):
         logits, memory = self.step(relations, entities, ages, came_by, at, age, asked, memory)
         return logits.softmax(1), torch.cat((asked, memory), 1)
 
-    def inductive_means(self, past: Past, reader: Reader, until: int) -> Tensor:
+    def inductive_means(self, past: Past, reader: TimelineReader, until: int) -> Tensor:
         """For each relation row, the mean of the trained entities that have had that relation."""
         queries, _, _ = past.at_their_time(past.rows(past.times[0], until))
         relations = reader.relation_rows[queries["relation"]].astype(np.int64)

@@ -1,1 +1,0 @@
-"""Replay, benchmarks and reports."""

@@ -1,0 +1,1 @@
+"""Predicting cascades: the engine, its patterns and its scorers."""

@@ -1,0 +1,1 @@
+"""Model folders: what they hold, and how one is put into service."""

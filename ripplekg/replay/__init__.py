@@ -1,0 +1,1 @@
+"""Replaying a history, and the report on it."""

@@ -1,0 +1,1 @@
+"""What leaves RippleKG for other programs."""

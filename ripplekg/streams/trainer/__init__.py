@@ -1,0 +1,1 @@
+"""The trainer, which follows the log and keeps the promise in force."""

@@ -1,0 +1,1 @@
+"""The worker, which puts events on the log and publishes their update sets."""

@@ -1,0 +1,1 @@
+"""Training what predicts cascades: patterns, TAUS and its context."""
