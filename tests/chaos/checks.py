@@ -78,7 +78,7 @@ def check_output(site, reference, traffic):
 
 
 def check_alarms(reference, traffic, allowed_delay):
-    """From a delay after alarming labels until another model is certified, no set may be."""
+    """From a delay after alarming labels no set is certified, until a new model or a correction."""
     sets = [msgspec.json.decode(value, type=UpdateSet) for value in reference.sets.values()]
     sets.sort(key=lambda one: one.seq)
     by_id, alarms, checked, delay = {one.event_id: one for one in sets}, 0, 0, 0
@@ -89,7 +89,8 @@ def check_alarms(reference, traffic, allowed_delay):
         labelled_at = max(map(reference.labelled_at.get, event_ids))
         later = [(seq, one) for seq, one in reference.replica.activations if seq > first.seq]
         ends = (seq for seq, one in later if one.model != first.model and one.guarantee.certified)
-        end = next(ends, reference.replica.seq + 1)
+        recanted, _ = reference.replica.feedback[event_ids[0]]
+        end = min(recanted, next(ends, recanted))
         alarms += any("alarm" in one.doubts for seq, one in later if seq < end)
         for one in (one for one in sets if first.seq < one.seq < end):
             after = (reference.logged_at[one.event_id] - labelled_at) / SECOND

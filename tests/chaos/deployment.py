@@ -177,7 +177,7 @@ class Deployment:
         self.wait_for(has_outlasted)
         traffic.send_probes(10)
         self.wait_for(lambda: self.site.input_lag() == 0)
-        self.switch_model()
+        traffic.recant(event_ids)
 
     def _serve_a_certified_model(self):
         """The trainer may replace the operator's choice, with a model that is not certified."""

@@ -48,9 +48,17 @@ class Traffic:
 
     def refute(self, event_ids):
         """Complete labels with an update that no set has."""
-        labels = [Feedback(one, [Change("add", one, "was missed by", "all")]) for one in event_ids]
-        self.last_feedback.update(zip(event_ids, labels, strict=True))
         self.refuted.append(event_ids)
+        self._label(
+            [Feedback(one, [Change("add", one, "was missed by", "all")]) for one in event_ids]
+        )
+
+    def recant(self, event_ids):
+        """Correct those labels, which takes the alarm back."""
+        self._label([Feedback(one, []) for one in event_ids])
+
+    def _label(self, labels):
+        self.last_feedback.update((one.event_id, one) for one in labels)
         asyncio.run(self._send([(0, labels)]))
 
     def _feedback(self, event, revision):

@@ -55,7 +55,7 @@ def test_two_workers_lose_nothing_to_kill_9_and_repeat_the_same_bytes(site):
     successor = site.worker()
     send(arrays[200:])
     until(lambda: site.committed(0) == site.committed(1) == len(arrays) // 2)
-    last_seq = len(events) + sum(bool(one["activation"]) for one in site.read("log"))
+    last_seq = len(events) + 1  # of two workers' activations, only the first counts
     for worker in (survivor, successor):
         until(lambda worker=worker: worker.metric("replica_seq") == last_seq)
     for worker in (survivor, successor):
