@@ -21,7 +21,7 @@ from tests.docs.stand_ins import write_home, write_icews_download, write_stand_i
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 # These go on from where the page on Kafka ends, with its worker.
-AFTER_KAFKA = [DOCS / "labels.md"]
+AFTER_KAFKA = [DOCS / "reference" / "labels.md"]
 
 
 def name_of(path):
@@ -102,7 +102,7 @@ def test_a_page_runs(path, stand_ins, broker, tmp_path, monkeypatch):
 def test_the_examples_of_a_home_in_python(stand_ins, monkeypatch, capsys):
     """tests/questions/test_api.py runs the example of a client."""
     monkeypatch.chdir(stand_ins)
-    exec("".join(blocks_in(DOCS / "api.md", "python")[:2]), {})
+    exec("".join(blocks_in(DOCS / "reference" / "api.md", "python")[:2]), {})
     assert "add Peru Cooperate militarily China" in capsys.readouterr().out
 
 

@@ -73,7 +73,7 @@ def named(graph, changes):
 
 
 def reference_cascades(events, rules, symmetric, hops, lifetime=None):
-    """The rule semantics of docs/labels.md, word for word. Events are in time order."""
+    """The rule semantics of docs/reference/rules.md, word for word. Events are in time order."""
 
     def bind(binding, pairs):
         binding = dict(binding)

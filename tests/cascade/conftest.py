@@ -77,8 +77,8 @@ def install(folder, scorers):
 
 @pytest.fixture(scope="package", autouse=True)
 def plugins(tmp_path_factory):
-    """The example of docs/scorers.md as it is written there, and some faulty ones."""
-    page = (Path(__file__).parents[2] / "docs" / "scorers.md").read_text()
+    """The example of docs/how-to/scorers.md as it is written there, and some faulty ones."""
+    page = (Path(__file__).parents[2] / "docs" / "how-to" / "scorers.md").read_text()
     blocks = dict(re.findall(r"^```(toml|python)\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
     folder = tmp_path_factory.mktemp("site")
     (folder / "object_rate.py").write_text(blocks["python"])

@@ -1,4 +1,4 @@
-"""What every scorer must do: all those of the table, and the plug-in of docs/scorers.md."""
+"""What every scorer must do: all those of the table, and the plug-in of docs/how-to/scorers.md."""
 
 import numpy as np
 import pytest

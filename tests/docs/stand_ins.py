@@ -48,7 +48,9 @@ def write_home(home):
     """It has had two models, and has answered the event of the page on messages."""
     for hops in (1, 2):
         Registry(home).choose(publish_model(home, hops))
-    aid = entry_from(json.loads(blocks_in(ROOT / "docs" / "messages.md", "json")[0]), FOREVER)
+    aid = entry_from(
+        json.loads(blocks_in(ROOT / "docs" / "reference" / "messages.md", "json")[0]), FOREVER
+    )
     writer = Writer(home)
     with writer.store:
         writer.send(

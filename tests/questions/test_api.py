@@ -65,7 +65,7 @@ def test_a_client_talks_to_a_lone_worker_from_a_running_event_loop(broker, tmp_p
 
         for name, value in site.variables().items():
             monkeypatch.setenv(name, value)
-        exec(blocks_in(ROOT / "docs" / "api.md", "python")[2], {})
+        exec(blocks_in(ROOT / "docs" / "reference" / "api.md", "python")[2], {})
         assert site.read("events")[-1] == {"event_id": "e2", "updates": []}
 
 

@@ -25,7 +25,7 @@ def test_the_committed_files_are_current():
 
 
 def test_the_reference_names_every_field():
-    reference = (FOLDER.parent / "docs" / "messages.md").read_text()
+    reference = (FOLDER.parent / "docs" / "reference" / "messages.md").read_text()
     _, schemas = msgspec.json.schema_components(generate.FILES.values())
     fields = {field for schema in schemas.values() for field in schema.get("properties", ())}
     assert {field for field in fields if f"`{field}`" not in reference} == set()

@@ -100,7 +100,7 @@ def scorer_entry(name: str) -> ScorerEntry:
 
 
 def _plugin_entry(name: str) -> ScorerEntry:
-    """The entry for a plug-in: a module or object with the `fit` and `load` of docs/scorers.md."""
+    """The entry for a plug-in, which has the `fit` and `load` of docs/how-to/scorers.md."""
     added = entry_points(group=ENTRY_POINTS)
     if name not in added.names:
         known = ", ".join(dict.fromkeys([*SCORERS, *sorted(added.names)]))
