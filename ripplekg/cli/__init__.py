@@ -22,8 +22,30 @@ from ripplekg.cli import (
 )
 from ripplekg.errors import RippleError
 
+# The sections of `ripplekg --help`. A command that none of them names is not listed.
+GROUPS = {
+    "Try it on files": ("demo", "replay", "convert", "diff"),
+    "Ask a home": ("forgotten", "facts", "explain", "patterns", "export"),
+    "Run the service": ("serve", "worker", "trainer", "broker"),
+    "Send and read": ("produce", "consume", "sync"),
+    "Manage models": ("train", "calibrate", "models"),
+    "Back up and repair": ("snapshot", "rebuild", "retract", "erase"),
+    "Research": ("evaluate", "bench", "build", "context"),
+}
+
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, names in GROUPS.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(limit=200))
+                for name in names
+                if name in self.commands
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
