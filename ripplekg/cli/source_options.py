@@ -33,6 +33,11 @@ _PARAMETERS = (
         metavar="FORMAT",
         help=f"How times are written: {_DATE_FORMATS}.",
     ),
+    click.option(
+        "--mapping",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="TOML file with the facts of each table in a Debezium feed.",
+    ),
     click.option("--keep-na", is_flag=True, help="NA, NULL and nan are names, not empty cells."),
     click.option("--encoding", default="utf-8", show_default=True, help="Of the text in SOURCE."),
     click.option(
@@ -57,6 +62,7 @@ def with_source(command: Command, required: bool = True) -> Command:
         step: str | None,
         at: int | None,
         keep_na: bool,
+        mapping: Path | None,
         columns: tuple[str, ...],
         date_format: str | None,
         encoding: str,
@@ -73,6 +79,7 @@ def with_source(command: Command, required: bool = True) -> Command:
             step=parse_duration(step) if step else None,
             at=at,
             keep_na=keep_na,
+            mapping=_loaded(mapping) if mapping else {},
             mirror=mirror,
             relations=_known_relations(settings),
         )
@@ -84,6 +91,12 @@ def with_source(command: Command, required: bool = True) -> Command:
         decorated = parameter(decorated)
     metavar = "SOURCE..." if required else "[SOURCE]..."
     return click.argument("sources", metavar=metavar, nargs=-1, required=required)(decorated)
+
+
+def _loaded(mapping: Path) -> dict[str, list[tuple[str, str, str]]]:
+    from ripplekg.sources.row_facts import load_mapping
+
+    return load_mapping(mapping)
 
 
 def _known_relations(settings: Settings) -> list[str]:

@@ -70,7 +70,7 @@ def rows_in_batch(rows: int, size: int) -> int:
     return max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(size, 1)))
 
 
-def job_of(lines: Sequence[int], events: list[Event]) -> Job:
+def job_of(lines: Sequence[int], events: list[Event], is_dump: bool = False) -> Job:
     fields = {
         name: pa.array(map(attrgetter(name), events), pa.string(), size=len(events))
         for name in FIELDS
@@ -84,7 +84,7 @@ def job_of(lines: Sequence[int], events: list[Event]) -> Job:
     if metas.count(None) < len(metas):
         meta = pc.ascii_rtrim(by_column.lines_in(encoder.encode_lines(metas)), "\n")
         meta = pc.if_else(pc.equal(meta, "null"), NULL, meta)
-    return lambda _: Rows(np.array(lines, np.int64), fields, meta, may_nest=True)
+    return lambda _: Rows(np.array(lines, np.int64), fields, meta, may_nest=True, is_dump=is_dump)
 
 
 def batch_of(

@@ -16,7 +16,8 @@ from typing import IO, Self, cast
 from ripplekg.errors import RippleError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-DATA_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".tab", ".txt", ".parquet")
+RDF_SUFFIXES = (".nt", ".ttl")
+DATA_SUFFIXES = (*JSON_SUFFIXES, *RDF_SUFFIXES, ".csv", ".tsv", ".tab", ".txt", ".parquet")
 _MOST_ARCHIVES = 2  # Dataverse zips a download of several files, which are often zips
 
 

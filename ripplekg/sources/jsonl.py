@@ -1,68 +1,112 @@
 """JSON Lines: the messages as they travel on Kafka, one or an array of them a line."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from ripplekg.messages import Entry, Event
 from ripplekg.sources.batches import BATCH_BYTES
+from ripplekg.sources.envelopes import unwrapped
 from ripplekg.sources.files import JSON_SUFFIXES, File
+from ripplekg.sources.options import ReadOptions
+from ripplekg.sources.row_facts import RowFacts
 from ripplekg.sources.skips import Skips
-from ripplekg.sources.validation import InvalidMessage, decode_entry, decode_json, entry_from
+from ripplekg.sources.validation import InvalidMessage, decode_json, entry_from
 
 # Some of a file's messages, and the line of each. Its events may have yet to be checked.
 Entries = tuple[Sequence[int], Sequence[Entry]]
+_Unwrap = Callable[[Any], list[Any]]
 
 decode_events = msgspec.json.Decoder(Event).decode_lines
 
 _MARGIN = b" \t\r\n\xef\xbb\xbf"  # with the byte-order mark of a file that was appended
+_SAMPLE_LENGTH = 100_000
 
 
 def is_json(file: File) -> bool:
     return file.base.endswith(JSON_SUFFIXES) or bool(re.match(r'\[?\s*\{\s*"', _first_line(file)))
 
 
-def json_entries(file: File, latest: int, skips: Skips) -> Iterator[Entries]:
+def is_json_dump(file: File) -> bool:
+    """Whether its first lines have facts, and no times."""
+    start = next(file.blocks(_SAMPLE_LENGTH, "surrogateescape"), "")
+    keys = set(re.findall(r'"(subject|time|ts_ms|event_id)"\s*:', start))
+    return keys == {"subject"}
+
+
+def json_entries(
+    file: File, options: ReadOptions, skips: Skips, at: str | None = None
+) -> Iterator[Entries]:
+    """`at` is the time of events that have none."""
+    unwrap = partial(_unwrapped, RowFacts(options.mapping, options.columns), at)
+    line_by_line = partial(_line_by_line, file, unwrap, options.latest(), skips)
     # Bytes that are no text spoil only their own line.
     texts = file.blocks(BATCH_BYTES // 2, "surrogateescape")
     blocks = (text.encode("utf-8", "surrogateescape") for text in texts)
     if re.fullmatch(r"[\[{]|\[\s*\{(.*,)?", _first_line(file)):  # one document, over many lines
-        yield _line_by_line(file, {1: b"".join(blocks)}, latest, skips)
+        yield line_by_line({1: b"".join(blocks)})
         return
     lines = range(1, 1)
     for block in blocks:
         lines = range(lines.stop, lines.stop + block.count(b"\n"))
-        events = []
-        with suppress(ValueError, RecursionError):
-            events = decode_events(block)
-        if len(events) == len(lines):
-            yield lines, events
-        else:
-            yield _line_by_line(
-                file, dict(enumerate(block.splitlines(), lines.start)), latest, skips
-            )
+        yield (
+            _plain_events(lines, block)
+            or _wrapped_events(lines, block, unwrap)
+            or line_by_line(dict(enumerate(block.splitlines(), lines.start)))
+        )
 
 
-def _line_by_line(file: File, lines: dict[int, bytes], latest: int, skips: Skips) -> Entries:
+def _unwrapped(rows: RowFacts, at: str | None, message: Any) -> list[Any]:
+    messages = unwrapped(message, rows)
+    if at:
+        return [{"time": at} | one if type(one) is dict else one for one in messages]
+    return messages
+
+
+def _plain_events(lines: range, block: bytes) -> Entries | None:
+    """The fastest way, for a block with one event on each line."""
+    with suppress(ValueError, RecursionError):
+        if len(events := decode_events(block)) == len(lines):
+            return lines, events
+    return None
+
+
+def _wrapped_events(lines: range, block: bytes, unwrap: _Unwrap) -> Entries | None:
+    """The next fastest, for a block with no fault and no feedback."""
+    with suppress(ValueError, RecursionError):
+        inside = [unwrap(msgspec.json.decode(line)) if line else [] for line in block.splitlines()]
+        numbers = [line for line, messages in zip(lines, inside, strict=True) for _ in messages]
+        return numbers, msgspec.convert([one for some in inside for one in some], list[Event])
+    return None
+
+
+def _line_by_line(
+    file: File, unwrap: _Unwrap, latest: int, skips: Skips, lines: dict[int, bytes]
+) -> Entries:
     numbers, entries = list[int](), list[Entry]()
     for number, line in lines.items():
         try:
-            if line.startswith(b"{"):
-                entries.append(decode_entry(line, latest))
-                numbers.append(number)
-            elif raw := line.lstrip(_MARGIN):
-                parsed = decode_json(raw)
-                for message in parsed if isinstance(parsed, list) else [parsed]:
-                    try:
-                        entries.append(entry_from(message, latest))
-                        numbers.append(number)
-                    except InvalidMessage as error:
-                        skips.add_invalid(file.name, number, error, str(message))
+            parsed = decode_json(line.lstrip(_MARGIN) or b"[]")
         except InvalidMessage as error:
             skips.add_invalid(file.name, number, error, line.decode(errors="surrogateescape"))
+            continue
+        for message in parsed if isinstance(parsed, list) else [parsed]:
+            try:
+                inside = [entry_from(one, latest) for one in unwrap(message)]
+            except InvalidMessage as error:
+                skips.add_invalid(file.name, number, error, _shown(message, line, parsed))
+            else:
+                entries += inside
+                numbers += [number] * len(inside)
     return numbers, entries
+
+
+def _shown(message: Any, line: bytes, parsed: Any) -> str:
+    return line.decode(errors="surrogateescape") if message is parsed else str(message)
 
 
 def _first_line(file: File) -> str:

@@ -14,10 +14,11 @@ from ripplekg.sources.batches import EncodedEvents, Job, batch_of, job_of
 from ripplekg.sources.benchmark import Benchmark, is_benchmark
 from ripplekg.sources.delimited import delimited_table
 from ripplekg.sources.download import BENCHMARKS, fetch_benchmark
-from ripplekg.sources.files import DATA_SUFFIXES, File, UnknownFormat, find_files
-from ripplekg.sources.jsonl import Entries, is_json, json_entries
+from ripplekg.sources.files import DATA_SUFFIXES, RDF_SUFFIXES, File, UnknownFormat, find_files
+from ripplekg.sources.jsonl import Entries, is_json, is_json_dump, json_entries
 from ripplekg.sources.options import ReadOptions
 from ripplekg.sources.parquet import parquet_table
+from ripplekg.sources.rdf import rdf_jobs
 from ripplekg.sources.skips import Skips
 from ripplekg.sources.spellings import Spellings
 from ripplekg.sources.spool import Spool
@@ -120,18 +121,23 @@ class _Reading:
             raise UnknownFormat(f"{file.name} is a workbook; save its sheet as CSV")
         if file.base.endswith((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst")):
             raise UnknownFormat(f"{file.name} is packed in a way that is not read; unpack it")
+        if file.base.endswith((".nq", ".trig", ".n3", ".rdf", ".owl", ".jsonld")):
+            raise UnknownFormat(f"{file.name} is RDF of a kind that is not read; save it as Turtle")
         if not alone and not file.base.endswith(DATA_SUFFIXES):
             raise UnknownFormat(f"{file.name} ends in none of {' '.join(DATA_SUFFIXES)}")
+        if file.base.endswith(RDF_SUFFIXES):
+            return rdf_jobs(file, options.time_of(file.name), skips), True
         if file.base.endswith(".parquet"):
             table = parquet_table(file, options.columns)
         elif is_json(file):
-            return self._jobs(file, json_entries(file, options.latest(), skips)), False
+            at = options.time_of(file.name) if is_json_dump(file) else None
+            return self._jobs(file, json_entries(file, options, skips, at), bool(at)), False
         else:
             table = delimited_table(file, options.columns, skips)
         self.was_typed |= not table.layout.format
         return table_jobs(table, options, skips), table.layout.rows_are_unique
 
-    def _jobs(self, file: File, batches: Iterable[Entries]) -> Iterator[Job]:
+    def _jobs(self, file: File, batches: Iterable[Entries], is_dump: bool = False) -> Iterator[Job]:
         for lines, entries in batches:
             events = [entry for entry in entries if isinstance(entry, Event)]
             if len(events) < len(entries):
@@ -139,7 +145,7 @@ class _Reading:
                     if isinstance(entry, Feedback):
                         self._keep(file, line, entry)
                 lines = list(compress(lines, (isinstance(entry, Event) for entry in entries)))
-            yield job_of(lines, events)
+            yield job_of(lines, events, is_dump)
 
     def _keep(self, file: File, line: int, feedback: Feedback) -> None:
         if self._keeps_feedback:

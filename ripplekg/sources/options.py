@@ -28,6 +28,8 @@ class ReadOptions:
     at: int | None = None  # the time of files that have none
     step: int | None = None  # the length of a step, if it is not a day
     keep_na: bool = False  # whether NO_VALUE are names
+    # The facts of a row in each table of a change feed, with `{column}` for its values.
+    mapping: Mapping[str, list[tuple[str, str, str]]] = field(default_factory=dict)
 
     def latest(self) -> int:
         """The last event time that is accepted."""
