@@ -5,7 +5,6 @@ Every call blocks, and works in a notebook's running event loop too.
 
 import asyncio
 import queue
-import tempfile
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -32,12 +31,12 @@ from ripplekg.messages import (
 )
 from ripplekg.settings import Settings, load_settings
 from ripplekg.sources.validation import InvalidMessage, entry_from
+from ripplekg.storage.questions.changes import copied_store
 from ripplekg.storage.questions.facts import Assertion, Fact, Selection, history, live_facts
-from ripplekg.storage.questions.reading import copy_graph, read, stores_of
+from ripplekg.storage.questions.reading import read, stores_of
 from ripplekg.storage.questions.sets import Explanation, decode_set, explanation_of
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica, digest_of
-from ripplekg.storage.store import Store
 from ripplekg.streams.kafka.cluster import Cluster
 from ripplekg.streams.kafka.produce import Delivery, produce
 from ripplekg.streams.sinks.consume import consume
@@ -107,11 +106,8 @@ class Home:
         """The home's model on a copy of its graph, in memory."""
         if not stores_of(self.path):
             return Sandbox(Replica(), Registry(self.path))
-        with tempfile.TemporaryDirectory(prefix="ripplekg-") as folder:
-            copy = Path(folder) / "copy.duckdb"
-            copy_graph(self.path, copy)
-            with Store(copy) as store:
-                replica = Replica(store)
+        with copied_store(self.path) as store:
+            replica = Replica(store)
         replica.store = None
         return Sandbox(replica, Registry(self.path))
 

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,9 @@ from ripplekg.settings import Settings
 from ripplekg.times import FOREVER
 
 if TYPE_CHECKING:
+    from ripplekg.storage.questions.export import Iris
     from ripplekg.storage.questions.facts import Selection
+    from ripplekg.storage.questions.statements import Section
 
 _FORMATS = {
     ".csv": "csv",
@@ -38,6 +42,19 @@ _SELECTORS = (
         help="As known just after this seq.",
     ),
 )
+
+
+def with_database_terms(command: Command) -> Command:
+    """The options that say how facts are spelled in RDF and in Neo4j."""
+    base = click.option(
+        "--base", default="urn:ripplekg:", show_default=True, help="What IRIs start with."
+    )
+    schema = click.option(
+        "--neo4j-schema",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="TOML file of your relationship types, labels and key properties.",
+    )
+    return base(schema(command))
 
 
 def _with_selection(command: Command) -> Command:
@@ -125,44 +142,85 @@ def patterns(settings: Settings, model: str | None, relation: str | None, as_jso
     help="[default: by the ending of --out, or csv on standard output]",
 )
 @_with_selection
-@click.option("--base", default="urn:ripplekg:", show_default=True, help="What IRIs start with.")
-@click.option("--tier", type=click.Choice(["sure", "review"]), help="Only updates of this tier.")
-@click.option("--with-events", is_flag=True, help="Put each event's own change before its updates.")
+@with_database_terms
+@click.option("--after-seq", type=click.IntRange(0), metavar="SEQ", help="Only later changes.")
+@click.option("--proposals", is_flag=True, help="The update sets, whatever a reviewer said.")
+@click.option("--tier", type=click.Choice(["sure", "review"]), help="Only proposals of this tier.")
+@click.option("--with-events", is_flag=True, help="Proposals, each after its own event.")
 def export(
     settings: Settings,
     out: str,
     format: str | None,
     selection: "Selection",
     base: str,
+    neo4j_schema: Path | None,
+    after_seq: int | None,
+    proposals: bool,
     tier: str | None,
     with_events: bool,
 ) -> None:
-    """Write the live facts (csv, parquet, ntriples) or the update sets (sparql, cypher)."""
-    from ripplekg.progress import say
-    from ripplekg.storage.questions import export as writing
-    from ripplekg.storage.questions.facts import Selection, live_table
-    from ripplekg.storage.questions.reading import read, reading
-    from ripplekg.storage.questions.sets import published_sets
+    """Write the live facts (csv, parquet, ntriples) or the graph's changes (sparql, cypher)."""
+    from ripplekg.storage.questions import statements
+    from ripplekg.storage.questions.export import Iris
+    from ripplekg.storage.questions.neo4j_schema import Neo4jSchema
 
-    home, iris = Path(settings.home), writing.Iris(base)
+    home, iris, schema = Path(settings.home), Iris(base), Neo4jSchema.read(neo4j_schema)
     format = format or ("csv" if out == "-" else _FORMATS.get(Path(out).suffix.lower()))
     if format is None:
         raise RippleError(f"give --format, or let {out} end in one of {', '.join(_FORMATS)}")
-    if format in ("sparql", "cypher"):
-        if selection != Selection(seq=selection.seq):
-            raise RippleError(f"{format} holds update sets, which only --seq and --tier select")
-        with (
-            reading(home, lambda db: published_sets(db, selection.seq, with_events)) as sets,
-            click.open_file(out, "wb") as file,
-        ):
-            changes = writing.changes_in(sets, tier, with_events)
-            is_cypher = format == "cypher"
-            lines = writing.cypher(changes) if is_cypher else writing.sparql_update(changes, iris)
-            if not sum(file.write(line.encode()) for line in lines):
-                say(f"No update set has an update{f' of the tier {tier}' if tier else ''}.")
+    proposals = bool(proposals or tier or with_events)
+    if format not in ("sparql", "cypher"):
+        if proposals or after_seq is not None:
+            raise RippleError(
+                f"{format} holds facts: --proposals, --tier, --with-events and --after-seq are for"
+                " sparql and cypher"
+            )
+        _export_facts(home, out, format, selection, iris)
         return
-    if tier or with_events:
-        raise RippleError(f"{format} holds facts: --tier and --with-events are for update sets")
+    if proposals:
+        source = _proposals(home, selection, after_seq or 0, tier, with_events)
+    else:
+        source = _changes(home, selection, after_seq or 0)
+    with source as sections, click.open_file(out, "wb") as file:
+        if format == "cypher":
+            lines = statements.cypher(sections, schema)
+        else:
+            lines = statements.sparql_update(sections, iris)
+        if not sum(file.write(line.encode()) for line in lines):
+            click.echo(f"No {'proposal' if proposals else 'change'} matches.", err=True)
+
+
+@contextmanager
+def _changes(home: Path, selection: "Selection", after_seq: int) -> Iterator["Iterator[Section]"]:
+    from ripplekg.storage.questions.changes import copied_store, graph_changes
+    from ripplekg.storage.questions.statements import sections_of_changes
+
+    if selection.time != FOREVER:
+        raise RippleError("changes are in the order of the log: give --seq instead of --as-of")
+    with copied_store(home) as store:
+        yield sections_of_changes(graph_changes(store, selection, after_seq))
+
+
+@contextmanager
+def _proposals(
+    home: Path, selection: "Selection", after_seq: int, tier: str | None, with_events: bool
+) -> Iterator["Iterator[Section]"]:
+    from ripplekg.storage.questions.facts import Selection
+    from ripplekg.storage.questions.reading import reading
+    from ripplekg.storage.questions.sets import published_sets
+    from ripplekg.storage.questions.statements import sections_of_sets
+
+    if selection != Selection(seq=selection.seq):
+        raise RippleError("only --seq, --after-seq and --tier select among --proposals")
+    with reading(home, lambda db: published_sets(db, selection.seq, with_events)) as sets:
+        yield sections_of_sets((one for one in sets if one.seq > after_seq), tier, with_events)
+
+
+def _export_facts(home: Path, out: str, format: str, selection: "Selection", iris: "Iris") -> None:
+    from ripplekg.storage.questions import export as writing
+    from ripplekg.storage.questions.facts import live_table
+    from ripplekg.storage.questions.reading import read
+
     if format == "parquet" and out == "-" and sys.stdout.isatty():
         raise RippleError("Parquet is not text: give --out FILE")
     table = read(home, lambda db: live_table(db, selection))

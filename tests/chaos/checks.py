@@ -7,11 +7,11 @@ import msgspec
 
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import LogRecord, UpdateSet, encoder
+from ripplekg.storage.change_feed import ChangeFeed
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
 from ripplekg.storage.tables import TABLES
-from ripplekg.streams.sinks.changes import ChangeFeed
 from ripplekg.times import SECOND
 
 

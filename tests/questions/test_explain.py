@@ -32,7 +32,7 @@ def test_a_retracted_event_is_marked_and_not_exported(writer):
     writer.send(*ties(), event("e", "X", "aids", "B"))
     writer.send(retracted=["e"])
     assert "since retracted" in writer.run("explain", "e").stdout
-    assert writer.run("export", "--format", "sparql").stdout == ""
+    assert writer.run("export", "--format", "sparql", "--proposals").stdout == ""
     assert writer.run("export", "--format", "sparql", "--seq", 5).stdout.count("INSERT") == 3
 
 

@@ -8,8 +8,10 @@ import pyarrow.parquet
 import pytest
 import rdflib
 
-from ripplekg.api import Home
-from tests.questions.homes import AWKWARD, Writer, awkward_events, triples
+from ripplekg.api import Change, Feedback, Home, RippleError
+from ripplekg.storage.questions.neo4j_schema import Neo4jSchema
+from ripplekg.times import DAY
+from tests.questions.homes import AWKWARD, Writer, awkward_events, ties, triples
 from tests.world import event
 
 STRING = r"'(?:[^'\\\n\r]|\\[\\'nr])*'"
@@ -68,8 +70,42 @@ def test_sparql_applies_the_sets_to_the_exported_graph(full):
     assert exported(full, "sure.ru", "--tier", "sure").read_text() == ""
 
 
+def test_by_default_sparql_gives_what_entered_or_left_the_graph(writer):
+    writer.activate(lifetimes={"meets": DAY})
+    writer.send(*ties(), event("brief", "B", "meets", "C"), backfill=True)
+    start = rdflib.Graph().parse(exported(writer, "start.nt"))
+    after = writer.replica.seq
+    [aid] = writer.send(event("aid", "X", "aids", "B", 5))
+    wrong, right, *_ = (Change(u.op, u.subject, u.relation, u.object) for u in aid.updates)
+    writer.send(Feedback("aid", [wrong]), Feedback("aid", [right], rejected=[wrong]))
+    writer.send(event("slip", "Y", "aids", "Z", 5), event("end", "C", "trades", "E", 6, "delete"))
+    writer.send(retracted=["slip"])
+    facts = set(triples(Home(writer.home).facts()))
+    assert ("B", "meets", "C") in named(start) - facts and len(facts) == 4
+    for graph, options in ((rdflib.Graph(), []), (start, ["--after-seq", after])):
+        graph.update(exported(writer, "changes.ru", *options).read_text())
+        assert named(graph) == facts
+    assert exported(writer, "z.ru", "--entity", "Z").read_text().count("DATA") == 2
+    assert exported(writer, "early.ru", "--seq", after).read_text().count("DATA") == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('label = "A`) DELETE n //"', r"\$.label"),
+        ('[relations]\n"a\\\\u0060" = {}', "matching regex"),
+        ('[relations]\na = {type = "T"}\nb = {type = "T"}', "'a' and 'b' have the same type"),
+        ('[nodes]\nA = {keys = "id"}', "unknown field `keys`"),
+    ],
+)
+def test_a_schema_that_could_do_harm_is_refused(tmp_path, text, cause):
+    (path := tmp_path / "schema.toml").write_text(text)
+    with pytest.raises(RippleError, match=cause):
+        Neo4jSchema.read(path)
+
+
 def test_cypher_has_names_only_inside_strings(full):
-    text = exported(full, "sets.cypher").read_text()
+    text = exported(full, "sets.cypher", "--proposals").read_text()
     assert "\\u" not in text
     statements = [line for line in text.split("\n")[:-1] if not line.startswith("// seq ")]
     updates = [update for one in full.sets for update in one.updates]
@@ -97,8 +133,10 @@ def test_an_empty_selection_gives_a_file_and_says_so(full, name):
     ("name", "options", "cause"),
     [
         ("kept.txt", [], "give --format"),
-        ("kept.ru", ["--entity", "B"], "only --seq and --tier"),
-        ("kept.csv", ["--tier", "sure"], "are for update sets"),
+        ("kept.ru", ["--proposals", "--entity", "B"], "only --seq, --after-seq and --tier"),
+        ("kept.ru", ["--as-of", "2020-01-01"], "give --seq"),
+        ("kept.cypher", ["--neo4j-schema", "missing.toml"], "cannot use the Neo4j schema"),
+        ("kept.csv", ["--tier", "sure"], "are for sparql and cypher"),
         ("kept.nt", ["--base", "x:> <y"], "must be an IRI"),
     ],
 )

@@ -4,8 +4,8 @@ import pytest
 
 from ripplekg.api import Home
 from ripplekg.messages import Change, Feedback
+from ripplekg.storage.change_feed import ChangeFeed
 from ripplekg.storage.questions.facts import Selection, live_facts
-from ripplekg.streams.sinks.changes import ChangeFeed
 from ripplekg.times import DAY
 from tests.questions.homes import AWKWARD, lines_of, run, triples
 from tests.world import event

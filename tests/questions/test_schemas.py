@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from ripplekg.messages import Change, Feedback, LogRecord, Rejection, encoder
-from ripplekg.streams.sinks.changes import ChangeFeed
+from ripplekg.storage.change_feed import ChangeFeed
 from schemas import generate
 from tests.questions.homes import awkward_events
 

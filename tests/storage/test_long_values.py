@@ -77,7 +77,7 @@ def test_long_values_are_read_whole_and_forgotten_with_their_sets(tmp_path):
     sets = writer.send(*events, said := long_feedback("0", 0), received=5)
     explained = Home(writer.home).explain("0")
     assert (explained.update_set, explained.feedback) == (sets[0], said)
-    assert "event 0" in writer.run("export", "--format", "cypher").stdout
+    assert "event 0" in writer.run("export", "--format", "cypher", "--proposals").stdout
     restored = Replica(writer.store)
     restored.keep_texts()
     assert list(restored.texts.values()) == texts and restored.feedback["0"][1] == said

@@ -4,10 +4,10 @@ import pytest
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Activation, Guarantee, LogRecord
 from ripplekg.settings import Settings
+from ripplekg.storage.change_feed import ChangeFeed
 from ripplekg.storage.questions.facts import live_facts
 from ripplekg.storage.replica import Replica
 from ripplekg.storage.store import Store
-from ripplekg.streams.sinks.changes import ChangeFeed
 from ripplekg.times import DAY
 from tests.questions.homes import triples
 from tests.storage.test_replica import confirm, live, tangled_entries
@@ -87,7 +87,7 @@ def test_a_mass_of_lapses_comes_in_parts(replica, monkeypatch):
     replica.apply(LogRecord.of([event("late", "a", "r", "b", day=9)], activation=lasting(r=DAY)))
     replica.commit()
     whole = ChangeFeed(replica, replica.store, 0).advance()
-    monkeypatch.setattr("ripplekg.streams.sinks.changes._CHANGES_AT_ONCE", 7)
+    monkeypatch.setattr("ripplekg.storage.change_feed._CHANGES_AT_ONCE", 7)
     feed, parts = ChangeFeed(replica, replica.store, 0), []
     while feed.rows < replica.graph.row_count:
         parts.append(feed.advance())

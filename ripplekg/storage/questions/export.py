@@ -1,7 +1,6 @@
-"""The graph and the update sets in other systems' languages. A name is never anything but text."""
+"""The live facts in other systems' formats. A name is never anything but text."""
 
 import re
-from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import IO
 from urllib.parse import quote
@@ -12,15 +11,12 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from ripplekg.errors import RippleError
-from ripplekg.messages import Event, Update, UpdateSet, encoder
+from ripplekg.messages import encoder
 from ripplekg.times import format_time
 
 _NAMES = ("subject", "relation", "object")
 _LABEL = "<http://www.w3.org/2000/01/rdf-schema#label>"
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_CYPHER_ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
-
-Changes = tuple[UpdateSet, list[Event | Update]]
 
 
 class Iris:
@@ -58,46 +54,6 @@ def write_ntriples(facts: pa.Table, iris: Iris, file: IO[bytes]) -> None:
         for name in names.unique().to_pylist():
             # A JSON string is an N-Triples literal.
             file.write(f"{iris.of(kind, name)} {_LABEL} ".encode() + encoder.encode(name) + b" .\n")
-
-
-def changes_in(sets: Iterable[UpdateSet], tier: str | None, events_too: bool) -> Iterator[Changes]:
-    for one in sets:
-        changes: list[Event | Update] = [one.event] if events_too else []
-        changes += (update for update in one.updates if tier in (None, update.tier))
-        if changes:
-            yield one, changes
-
-
-def sparql_update(sets: Iterable[Changes], iris: Iris) -> Iterator[str]:
-    for one, changes in sets:
-        yield f"# {_heading(one)}\n"
-        for change in changes:
-            triple = iris.triple(change.subject, change.relation, change.object)
-            yield f"{'INSERT' if change.op == 'add' else 'DELETE'} DATA {{ {triple} }} ;\n"
-
-
-def cypher(sets: Iterable[Changes]) -> Iterator[str]:
-    """The relation is a property, since a relationship's type cannot be a string."""
-    for one, changes in sets:
-        yield f"// {_heading(one)}\n"
-        for change in changes:
-            subject = f"(s:Entity {{name: {_cypher_string(change.subject)}}})"
-            object = f"(o:Entity {{name: {_cypher_string(change.object)}}})"
-            fact = f"-[f:FACT {{relation: {_cypher_string(change.relation)}}}]->"
-            if change.op == "add":
-                yield f"MERGE {subject} MERGE {object} MERGE (s){fact}(o);\n"
-            else:
-                yield f"MATCH {subject}{fact}{object} DELETE f;\n"
-
-
-def _cypher_string(text: str) -> str:
-    # Some parsers expand \u0027 before they look for strings, so no backslash may touch a `u`.
-    parts = [f"'{part.translate(_CYPHER_ESCAPES)}'" for part in re.split(r"(?<=\\)(?=u)", text)]
-    return " + ".join(parts)
-
-
-def _heading(one: UpdateSet) -> str:
-    return f"seq {one.seq}, event {quote(one.event_id, safe=':')}"
 
 
 def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:

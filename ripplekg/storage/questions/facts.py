@@ -76,6 +76,15 @@ class Selection(NamedTuple):
     time: int = FOREVER
     seq: int = FOREVER
 
+    def names(self, subject: str, relation: str, object: str) -> bool:
+        """Whether a fact has the selected names."""
+        return (
+            self.entity in (None, subject, object)
+            and self.subject in (None, subject)
+            and self.relation in (None, relation)
+            and self.object in (None, object)
+        )
+
 
 EVERYTHING = Selection()
 

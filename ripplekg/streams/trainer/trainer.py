@@ -12,13 +12,13 @@ from ripplekg.inference.labels.truth import Truth
 from ripplekg.messages import Attempt, LogRecord, UpdateSet, encoder
 from ripplekg.progress import say, warn
 from ripplekg.settings import Settings
+from ripplekg.storage.change_feed import ChangeFeed
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.store import Store
 from ripplekg.streams.follower import Follower
 from ripplekg.streams.kafka.publishing import publish
 from ripplekg.streams.kafka.topics import Topic
 from ripplekg.streams.lifecycle import Stop
-from ripplekg.streams.sinks.changes import ChangeFeed
 from ripplekg.streams.trainer.jobs import JobProcesses
 from ripplekg.streams.trainer.lease import Lease
 from ripplekg.streams.trainer.metrics import TrainerMetrics
