@@ -8,28 +8,22 @@ import uuid
 
 import click
 import pytest
-from playwright.sync_api import expect
 
-from ripplekg.api import Client
 from ripplekg.cli import main
 from ripplekg.storage.registry import Registry
-from ripplekg.streams.kafka.broker import free_ports
-from tests.console.conftest import browser, page  # noqa: F401
-from tests.docs.pages import PAGES, ROOT, blocks_in, commands_in
+from tests.docs.pages import PAGES, ROOT, blocks_in, commands_in, to_run
 from tests.docs.shell import Shell
-from tests.docs.stand_ins import write_home, write_icews_download, write_stand_ins
+from tests.docs.stand_ins import write_home, write_stand_ins
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 # These go on from where the page on Kafka ends, with its worker.
-AFTER_KAFKA = [DOCS / "reference" / "labels.md"]
+AFTER_KAFKA = [DOCS / "how-to" / "retract.md"]
+# These have tests of their own, in tests/docs.
+WALK_THROUGHS = [README, DOCS / "how-to" / "icews.md"]
 
 
 def name_of(path):
     return str(path.relative_to(ROOT))
-
-
-def to_run(path):
-    return [command.text for command in commands_in(path.read_text()) if command.is_run]
 
 
 @pytest.mark.parametrize("path", PAGES, ids=name_of)
@@ -53,6 +47,11 @@ def test_commands_and_links_exist(path):
         assert not anchor or anchor in slugs, f"{target}#{anchor}"
 
 
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / target for target in re.findall(r"\]\(([^)#]+)", README.read_text())}
+    assert set(PAGES) - linked == {README}
+
+
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stand-ins")
@@ -62,7 +61,9 @@ def stand_ins(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "path", [one for one in PAGES if to_run(one) and one not in (README, *AFTER_KAFKA)], ids=name_of
+    "path",
+    [one for one in PAGES if to_run(one) and one not in WALK_THROUGHS + AFTER_KAFKA],
+    ids=name_of,
 )
 def test_a_page_runs(path, stand_ins, broker, tmp_path, monkeypatch):
     commands = to_run(path)
@@ -104,33 +105,3 @@ def test_the_examples_of_a_home_in_python(stand_ins, monkeypatch, capsys):
     monkeypatch.chdir(stand_ins)
     exec("".join(blocks_in(DOCS / "reference" / "api.md", "python")[:2]), {})
     assert "add Peru Cooperate militarily China" in capsys.readouterr().out
-
-
-# Last, since Playwright keeps an event loop running, which `asyncio.run` cannot abide.
-def test_the_walk_through_from_an_icews_file_to_a_reviewed_update(tmp_path, monkeypatch, request):
-    write_icews_download(tmp_path / "downloads" / "events.2018.tab")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    [port] = free_ports(0)
-    swaps = {"9092": str(port), "--idle-timeout 5": "--idle-timeout 0.5"}
-    # `serve` trains the default forecaster, which need not be done twice.
-    swaps["ripplekg replay"] = "ripplekg replay --forecaster recurrency"
-    with Shell(tmp_path, monkeypatch, swaps) as shell:
-        for command in to_run(README):
-            shell.run(command)
-        assert "is certified" in shell.printed
-
-        tab = request.getfixturevalue("page")
-        tab.goto((tmp_path / "out" / "replay" / "report.html").as_uri())
-        expect(tab.locator("#verdict")).to_contain_text("All sets were certified")
-        for shown in ("Forecast coverage", "Expected next time", "taus", "*=30d"):
-            expect(tab.locator("body")).to_contain_text(shown)
-
-        tab.goto(shell.servers["serve"].says(r"The review page is at (\S+)")[1])
-        expect(tab.locator("#rows li").first).to_be_visible()
-        expect(tab.locator(".about")).to_contain_text("publisherSynthetic")
-        expect(tab.locator(".forecast bdi").first).to_be_visible()
-        tab.keyboard.press("Enter")
-        expect(tab.locator(".card").first).to_be_visible()
-        tab.keyboard.press("a")
-        expect(tab.locator(".card.accepted").first).to_be_visible()
-        assert any(one.cause == "feedback" for one in Client().changes(idle_seconds=180))

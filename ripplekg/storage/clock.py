@@ -1,7 +1,7 @@
 """The clock: how far event time has come, as a function of the log.
 
 It follows an event's date at once if that is a plausible step ahead. A date that is far ahead, or
-far behind, moves it only when a long run of events agrees. See docs/reference/labels.md.
+far behind, moves it only when a long run of events agrees. See docs/reference/time.md.
 """
 
 from pathlib import Path

@@ -45,6 +45,10 @@ def commands_in(text):
             yield Command(span, bool(re.match(RUN_INLINE, span)))
 
 
+def to_run(path):
+    return [command.text for command in commands_in(path.read_text()) if command.is_run]
+
+
 def _commands_of(block):
     command = ""
     for line in block.replace("\\\n", "").splitlines():
