@@ -33,7 +33,10 @@ def test_a_retracted_event_is_marked_and_not_exported(writer):
     writer.send(retracted=["e"])
     assert "since retracted" in writer.run("explain", "e").stdout
     assert writer.run("export", "--format", "sparql", "--proposals").stdout == ""
-    assert writer.run("export", "--format", "sparql", "--seq", 5).stdout.count("INSERT") == 3
+    assert (
+        writer.run("export", "--format", "sparql", "--proposals", "--seq", 5).stdout.count("INSERT")
+        == 3
+    )
 
 
 def test_names_cannot_drive_the_terminal(writer):
