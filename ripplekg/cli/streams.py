@@ -80,7 +80,9 @@ def worker(settings: Settings, skip_expired: bool) -> None:
     help="Most messages in one Kafka record.",
 )
 @click.option(
-    "--spread", is_flag=True, help="Use all partitions, and so all workers. Gives up the order."
+    "--spread",
+    is_flag=True,
+    help="Use all partitions, and so all workers. Only each transaction keeps its order.",
 )
 def produce(
     settings: Settings,

@@ -49,6 +49,19 @@ def test_produce_paces_and_spreads(site):
     assert max(times) - min(times) >= 400  # a lower bound, which no slow machine can break
 
 
+def test_a_spread_transaction_stays_in_one_partition_and_in_order(site):
+    events = [event(f"e{n}", transaction=f"t{n % 7}") for n in range(40)]
+    source = write_lines(site.folder / "events.jsonl", events)
+    assert site.run("produce", source, "--per-record", 3, "--spread").returncode == 0
+    sent = {}
+    for record in sorted(site.records("events"), key=lambda one: one.offset):
+        value = json.loads(record.value)
+        for one in value if isinstance(value, list) else [value]:
+            sent.setdefault((one["transaction"], record.partition), []).append(one["id"])
+    assert sorted(sent.values()) == [[f"e{n}" for n in range(first, 40, 7)] for first in range(7)]
+    assert {partition for _, partition in sent} == {0, 1}
+
+
 def test_a_refused_produce_says_how_many_events_arrived(site):
     small = NewTopic(site.cluster.topic("events"), 1, 1, topic_configs={"max.message.bytes": "900"})
     site.admin(lambda admin: admin.create_topics([small]))

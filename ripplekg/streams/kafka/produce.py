@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaProducer
+from xxhash import xxh3_64_intdigest
 
 from ripplekg.errors import RippleError
 from ripplekg.messages import Entry, Event, Feedback, encoder
@@ -31,6 +32,27 @@ class Delivery:
     per_record: int = 500
     rate: float | None = None
     spread: bool = False
+
+
+class Partitioner:
+    """Deals entries out so that a transaction, and an event with its feedback, keep their order."""
+
+    def __init__(self, partitions: int) -> None:
+        self._count, self._turns = partitions, itertools.cycle(range(partitions))
+        self._latest = 0
+
+    def shares(self, entries: list[Entry]) -> dict[int, list[Entry]]:
+        """The entries by partition. A transaction has the same one in every run."""
+        if self._count == 1:
+            return {0: entries}
+        shares: dict[int, list[Entry]] = {}
+        turn = next(self._turns)
+        for entry in entries:
+            if isinstance(entry, Event):
+                name = entry.transaction
+                self._latest = xxh3_64_intdigest(name.encode()) % self._count if name else turn
+            shares.setdefault(self._latest, []).append(entry)
+        return shares
 
 
 class Acknowledgements:
@@ -111,17 +133,17 @@ async def send_entries(
     if delivery.rate:
         size = max(1, min(size, int(delivery.rate / _RECORDS_A_SECOND)))
     headers = [STAMP, (BACKFILL_HEADER, b"true")] if delivery.backfill else [STAMP]
-    partitions = itertools.cycle(range(len(topic.partitions) if delivery.spread else 1))
+    partitioner = Partitioner(len(topic.partitions) if delivery.spread else 1)
     remaining, started = iter(entries), None
     events, acks = 0, acks or Acknowledgements()
     while part := list(itertools.islice(remaining, size)):
         started = started or time.monotonic()
         if delivery.rate:
             await asyncio.sleep(started + events / delivery.rate - time.monotonic())
-        partition = next(partitions)
-        for some, value in in_parts(part, _encode):
-            ack = await producer.send(topic.name, value, partition=partition, headers=headers)
-            acks.expect(ack, some)
+        for partition, share in partitioner.shares(part).items():
+            for some, value in in_parts(share, _encode):
+                ack = await producer.send(topic.name, value, partition=partition, headers=headers)
+                acks.expect(ack, some)
         # Look often enough that a failed send stops those that should follow it.
         await acks.collect(leaving=_RECORDS_IN_FLIGHT)
         events += sum(isinstance(entry, Event) for entry in part)
