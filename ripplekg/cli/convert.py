@@ -26,16 +26,16 @@ def convert(source: str, read_options: ReadOptions, settings: Settings) -> None:
 @with_settings(*READING_SETTINGS)
 @with_source
 def diff(source: str, read_options: ReadOptions, settings: Settings) -> None:
-    """Write dated snapshots of a graph as a history, in event JSON Lines.
+    """Write dated dumps of a graph as a history, in event JSON Lines.
 
     Each file has its date in its name, as graph-2024-05-01.csv has. The first is the starting
     graph, and what differs from one to the next is one transaction.
     """
-    from ripplekg.sources.snapshots import history_of_snapshots
+    from ripplekg.sources.dated_dumps import history_of_dumps
 
     if read_options.at is not None:
-        raise RippleError("a snapshot's time is the date in its name: leave out --at")
-    sys.stdout.buffer.writelines(history_of_snapshots(source, read_options))
+        raise RippleError("a dump's time is the date in its name: leave out --at")
+    sys.stdout.buffer.writelines(history_of_dumps(source, read_options))
     sys.stdout.buffer.flush()
 
 

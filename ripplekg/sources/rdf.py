@@ -23,6 +23,8 @@ from ripplekg.sources.skips import Skips, place_of
 # Triples as Oxigraph writes them, one a line, and the line in the file of each.
 _Triples = tuple[Numbers, bytes]
 
+_LAYOUT = b" \t\r\n" + codecs.BOM_UTF8  # bytes that an editor may change
+
 
 def rdf_jobs(file: File, time: str, skips: Skips) -> Iterator[Job]:
     is_turtle = file.base.endswith(".ttl")
@@ -114,7 +116,7 @@ class _BlankNodes:
         digest = xxh32()
         with self._file.open() as stream:
             while block := stream.read(BATCH_BYTES):
-                digest.update(block)
+                digest.update(block.translate(None, _LAYOUT))
         return BLANK_PREFIX.format(file=digest.intdigest())
 
 

@@ -1,5 +1,6 @@
 """From the columns of any table to the fields of events."""
 
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -80,7 +81,7 @@ def _rows(
     if at:
         fields["time"] = pc.if_else(is_undated, at, fields["time"])
     if "op" in fields:
-        fields["op"] = mapped(fields["op"], lambda op: _OPS.get(op.lower(), op.lower()))
+        fields["op"] = mapped(fields["op"], _op_of)
     if layout.format and (sources := layout.format.interpret(fields, meta)) is not None:
         lines = lines[sources]
         written = {name: column.take(sources) for name, column in written.items()}
@@ -94,6 +95,11 @@ def _rows(
     if "valid_to" in fields:
         return with_ends(rows, times, partial(skips.add_rows, table.name, rows.lines))
     return rows
+
+
+def _op_of(cell: str) -> str:
+    word = unicodedata.normalize("NFKC", cell).lower().rstrip(".")
+    return _OPS.get(word, word)
 
 
 def _is_there(column: pa.Array) -> Mask:

@@ -52,6 +52,8 @@ def entry_from(message: Any, latest: int) -> Entry:
             return checked_feedback(_feedback_from(message))
         if isinstance(message, dict) and type(given := message.get("transaction")) in (int, str):
             message = message | {"transaction": str(given) or None}
+        if isinstance(message, dict) and type(given := message.get("object")) in (int, float):
+            message = message | {"object": str(given)}
         return checked_event(msgspec.convert(message, Event), latest)
     except msgspec.ValidationError as error:
         raise _explained(error, message) from None

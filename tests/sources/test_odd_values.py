@@ -83,3 +83,9 @@ def test_steps_of_any_length(facts, write, tmp_path):
     dataset = read_dataset(str(tmp_path / "steps"), ReadOptions(**options))
     assert [event.time for event in dataset.events] == times
     assert dataset.splits == tuple(map(parse_time, times[1:]))
+
+
+def test_a_number_may_be_an_object(facts):
+    fact = {"subject": "A", "relation": "earns", "time": "2020-01-01"}
+    lines = "\n".join(json.dumps(fact | {"object": value}) for value in (7, -0.5, True))
+    assert [event[2] for event in facts(lines, "e.jsonl")] == ["7", "-0.5"]

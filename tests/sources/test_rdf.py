@@ -40,7 +40,7 @@ def test_a_file_gives_the_same_events_however_it_is_packed_and_read(read):
     assert {f"{EX}name", f"{EX}Name"} < {event.relation for event in events}
     assert read(gzip.compress(TURTLE.encode()), "other.ttl.gz", at=AT) == events
     assert read(encoder.encode_lines(events), "e.jsonl") == events
-    assert len(read("\ufeff" + TURTLE, "g.ttl", at=AT)) == len(events)
+    assert read("\ufeff" + TURTLE.replace(";\n", ";\r\n"), "g.ttl", at=AT) == events
 
 
 @pytest.mark.parametrize("name", ["g.nt", "g.ttl"])

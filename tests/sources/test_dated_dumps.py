@@ -23,7 +23,7 @@ def events_of(result):
     return list(map(json.loads, result.stdout.splitlines()))
 
 
-def test_the_history_passes_through_every_snapshot(write, tmp_path):
+def test_the_history_passes_through_every_dump(write, tmp_path):
     chance, dates = random.Random(0), ["2024-05-01", "2024-05-02", "2024-06-01"]
     facts = [(f"s{s:02}", "r", f"o{o}") for s in range(40) for o in range(5)]
     graphs = [chance.sample(facts, 100) for _ in dates]
@@ -44,7 +44,7 @@ def test_the_history_passes_through_every_snapshot(write, tmp_path):
         assert len(list(groupby(changes, part))) > 0.4 * len(changes)
 
 
-def test_a_later_snapshot_only_adds_to_the_history(write):
+def test_a_later_dump_only_adds_to_the_history(write):
     paths = [write(table([("A", "r", f"B{n % 2}")]), f"g_2024050{n}.csv") for n in (1, 2, 3)]
     longer = events_of(diff(*paths))
     assert longer[:3] == events_of(diff(*paths[:2]))
@@ -67,7 +67,7 @@ def test_dates_in_names(write, name, time):
     assert changes[1:] == [("works at", "C", time)]
 
 
-def test_files_of_one_date_are_one_snapshot_and_their_own_times_do_not_count(write, tmp_path):
+def test_files_of_one_date_are_one_dump_and_their_own_times_do_not_count(write, tmp_path):
     write(table([("A", "r", "B")]), "in/people-2024-01-01.csv")
     write(table([("C", "r", "D")]), "in/teams-2024-01-01.csv")
     write("subject,relation,object,time\nA,r,B,2020-01-01\n", "in/all-2024-02-01.csv")

@@ -1,4 +1,4 @@
-"""Dated snapshots of a graph as a history: the first is the dump, each difference a transaction."""
+"""Dated dumps of a graph as a history: each difference between two is one transaction."""
 
 import re
 from collections import defaultdict
@@ -34,7 +34,7 @@ _SCHEMA = """
     CREATE TABLE rows (op TEXT, subject TEXT, relation TEXT, object TEXT, place BIGINT);
     CREATE TABLE later AS SELECT subject, relation, object FROM rows
 """
-# A snapshot that has deletes, or facts that end, holds what is left after them.
+# A dump that has deletes, or facts that end, holds what is left after them.
 _TURN_OVER = """
     DROP TABLE IF EXISTS earlier;
     ALTER TABLE later RENAME TO earlier;
@@ -52,13 +52,13 @@ _DIFFERENCE = """
 """
 
 
-def history_of_snapshots(source: str, options: ReadOptions) -> Iterator[memoryview]:
-    """The events, as JSON Lines in batches. Only two snapshots are held at once, on disk."""
-    snapshots, skips = _by_time(source, options), Skips()
+def history_of_dumps(source: str, options: ReadOptions) -> Iterator[memoryview]:
+    """The events, as JSON Lines in batches. Only two dumps are held at once, on disk."""
+    dumps, skips = _by_time(source, options), Skips()
     with open_spool() as history:
         with scratch_database() as (database, _), progress_bar("Comparing") as advance:
             database.execute(_SCHEMA)
-            for number, (time, files) in enumerate(snapshots):
+            for number, (time, files) in enumerate(dumps):
                 used = _take(database, files, replace(options, at=time), advance)
                 # A relation whose case changes would otherwise end and start all its facts.
                 known = list(dict.fromkeys([*options.relations, *used]))
@@ -75,7 +75,7 @@ def _take(
     options: ReadOptions,
     advance: Callable[[int], None],
 ) -> list[str]:
-    """Make a snapshot the `later` one. Returns its relations."""
+    """Make a dump the `later` one. Returns its relations."""
     parsing = arrow_json.ParseOptions(_CHANGE, unexpected_field_behavior="ignore")
     with open_spool() as spool:
         load_files(files[0].name, files, options, spool, None, advance)
@@ -93,7 +93,7 @@ def _add_difference(
     history: Spool,
     file: str,
     time: int,
-    is_dump: bool,
+    is_first: bool,
     options: ReadOptions,
     skips: Skips,
 ) -> None:
@@ -101,7 +101,7 @@ def _add_difference(
     for changes in database.sql(_DIFFERENCE, params={"time": date}).to_arrow_reader(BATCH_ROWS):
         fields = {name: changes[name] for name in _CHANGE.names}
         fields["time"] = pa.repeat(date, len(changes))
-        if not is_dump:
+        if not is_first:
             fields["transaction"] = fields["time"]
         rows = Rows(np.zeros(len(changes), np.int64), fields, None)
         if batch := batch_of(file, rows, str, options.latest(), skips):
@@ -109,7 +109,7 @@ def _add_difference(
 
 
 def _by_time(source: str, options: ReadOptions) -> list[tuple[int, list[File]]]:
-    """Files of one date are the parts of one snapshot."""
+    """Files of one date are the parts of one dump."""
     parts: defaultdict[int, list[File]] = defaultdict(list)
     for file in find_files(source, options.encoding):
         undated = f"{file.name} has no date in its name, as graph-2024-05-01.csv has"
@@ -121,7 +121,7 @@ def _by_time(source: str, options: ReadOptions) -> list[tuple[int, list[File]]]:
             warn(f"skipped a file: {undated}")
     if len(parts) < 2:
         raise RippleError(
-            f"a history needs snapshots of two dates or more, and {source} has {len(parts)}"
+            f"a history needs dumps of two dates or more, and {source} has {len(parts)}"
         )
     return sorted(parts.items(), key=lambda part: part[0])
 
