@@ -46,15 +46,17 @@ def outcomes_of(
     """Judge those sets whose event has a complete label. `seqs` rise, and hold all their events."""
     graph, remaining = replica.graph, iter(sets)
     # History is read once for all, since a transaction may be far larger than a part.
-    labels = None if truth.pack else _Judge(graph, truth.labels(replica, replica.ids_at(seqs)))
+    labels = None if truth.pack else _Judge(graph, truth.labels(replica, replica.ids_at(seqs)), {})
+    guests = truth.guests(graph)
     while part := list(islice(remaining, _SETS_AT_ONCE)):
         ids = [one.event_id for one in sorted(part, key=lambda one: one.seq)]
-        yield from (labels or _Judge(graph, truth.labels(replica, ids))).outcomes(part)
+        yield from (labels or _Judge(graph, truth.labels(replica, ids), guests)).outcomes(part)
 
 
 class _Judge:
-    def __init__(self, graph: Graph, labels: Labels) -> None:
+    def __init__(self, graph: Graph, labels: Labels, guests: dict[str, int]) -> None:
         self._graph, self._labels = graph, labels.take(labels.complete)
+        self._guests, self._guest_names = guests, {number: name for name, number in guests.items()}
         self._named = self._labels.listed(_NAMED_FROM_HISTORY).true
         self._places = {seq: at for at, seq in enumerate(self._labels.batch.seqs.tolist())}
 
@@ -70,24 +72,30 @@ class _Judge:
 
         found, missed = lists = [[[] for _ in sets] for _ in range(2)]  # type: ignore[var-annotated]
         is_missed = (locate(ChangeSet.of(proposed, len(sets)), named) == NONE).tolist()
-        entities, relations = self._graph.entities.names, self._graph.relations.names
+        relations = self._graph.relations.names
         for (event, op, subject, relation, object, hop, _), miss in zip(
             named.tolist(), is_missed, strict=True
         ):
             change = Change(
-                OPS[op], entities[subject], relations[relation], entities[object], hop or None
+                OPS[op], self._name(subject), relations[relation], self._name(object), hop or None
             )
             lists[miss][event].append(change)
         columns = labels.batch.seqs.tolist(), labels.units.tolist(), labels.sizes.tolist()
         return map(Outcome, *columns, *counts, found, missed)
 
+    def _name(self, entity: int) -> str:
+        return self._guest_names.get(entity) or self._graph.entities.names[entity]
+
+    def _number(self, name: str) -> int:
+        return self._guests.get(name, self._graph.entities.get(name, NONE))
+
     def _rows_of(self, sets: list[UpdateSet], cut: list[bool]) -> Array:
         """The updates that can be judged, as changes whose score is 1 if they are sure."""
-        entities, relations = self._graph.entities, self._graph.relations
+        relations = self._graph.relations
         rows = [
             (
-                *(place, OP_CODES[update.op], entities.get(update.subject, NONE)),
-                *(relations[update.relation], entities.get(update.object, NONE)),
+                *(place, OP_CODES[update.op], self._number(update.subject)),
+                *(relations[update.relation], self._number(update.object)),
                 *(update.hop, update.tier == "sure"),
             )
             for place, one in enumerate(sets)

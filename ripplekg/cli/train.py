@@ -71,7 +71,9 @@ def read_history(
         if len(strays) == len(labels):
             raise RippleError(f"all {problem}; `ripplekg convert` shows the events' ids")
         warn(problem)
-    truth.warn_of_unknown_relations(set(relations))
+    if truth.pack:
+        ends = {end for event in dataset.events for end in (event.subject, event.object)}
+        truth.check_pack(set(relations), ends)
     labelled = None if truth.pack else {one.event_id for one in labels}
     split = split_of(dataset.events, dataset.splits, *bounds, labelled)
     return interleave(dataset.events, labels, delay), split

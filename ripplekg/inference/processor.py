@@ -92,7 +92,7 @@ class Processor:
             count = _LATER_TRIAL_EVENTS if self._prepared else _FIRST_TRIAL_EVENTS
             seqs = receipts.seqs(receipts.latest(count))
             hops = engine.cascade(Batch.at(self.replica.graph, seqs), activation.thresholds)
-            updates_of(self.replica.graph, hops, None)
+            updates_of(self.replica.graph, hops, None, engine.entity_names())
             if forecaster and activation.forecast_guarantee:
                 forecaster.forecast(seqs, activation.forecast_threshold or 0)
             self._prepared = activation.model
@@ -180,9 +180,10 @@ class Processor:
             )
             hops = engine.cascade(batch, activation.thresholds)
             truncated = np.logical_or.reduce([hop.truncated for hop in hops])
-            updates = updates_of(graph, hops, activation.sure_threshold if promised.any() else None)
+            sure, names = activation.sure_threshold, engine.entity_names()
+            updates = updates_of(graph, hops, sure if promised.any() else None, names)
             if promised.any() and not promised.all():
-                unsure = updates_of(graph, hops, None)
+                unsure = updates_of(graph, hops, None, names)
                 updates = [
                     pair[own] for *pair, own in zip(unsure, updates, promised.tolist(), strict=True)
                 ]

@@ -68,16 +68,21 @@ class Vocabulary(dict[str, int]):
         self._by_interner[new] = [self[name] for name in self._interner.strings(new)]
         return np.asarray(self._by_interner[entries])
 
-    def encoded(self) -> Packed:
-        """Each name in JSON, by number."""
+    def encoded(self, guests: Sequence[str] = ()) -> Packed:
+        """Each name in JSON, by number. `guests` follow the last, until the next call."""
         while names := self.names[self._encoded_count : self._encoded_count + _CHUNK]:
-            first = self._encoded_count
-            more = Packed.of([encoder.encode(name).decode() for name in names])
-            bounds, text = self._encoded.with_room(first, more)
+            self._encode(names)
             self._encoded_count += len(names)
-            bounds[first : self._encoded_count + 1] = bounds[first] + more.bounds
-            text[bounds[first] : bounds[self._encoded_count]] = more.text[: more.bounds[-1]]
+        if guests:
+            self._encode(guests)
         return self._encoded.packed
+
+    def _encode(self, names: Sequence[str]) -> None:
+        first, end = self._encoded_count, self._encoded_count + len(names)
+        more = Packed.of([encoder.encode(name).decode() for name in names])
+        bounds, text = self._encoded.with_room(first, more)
+        bounds[first : end + 1] = bounds[first] + more.bounds
+        text[bounds[first] : bounds[end]] = more.text[: more.bounds[-1]]
 
 
 class Assertions(NamedTuple):

@@ -229,7 +229,7 @@ class Supervisor:
             return last
         attempt = replace(last, seq=replica.seq, clock=replica.clock, setup=self._schedule.setup)
         if job := self._schedule.job(reason, standing, model, last.failures):
-            self._truth.warn_of_unknown_relations(relations_in_use(replica.graph))
+            self._truth.check_pack(relations_in_use(replica.graph), replica.graph.entities)
             self._run = _Run(reason, job.is_test, attempt, choice)
             self._jobs.start(job)
             return last

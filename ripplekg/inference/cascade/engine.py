@@ -87,8 +87,12 @@ class Engine:
         """Find a hop's candidates, an event's together, and which events a limit cut short."""
         return propose(scene, self.pattern_table, frontier, self.max_candidates)
 
+    def entity_names(self) -> Packed:
+        """The JSON of each entity that a candidate may name, by number."""
+        return self.graph.entities.encoded()
+
     def _fit_in_a_record(self, candidates: Array) -> Array:
-        names = self.graph.entities.encoded(), self.graph.relations.encoded()
+        names = self.entity_names(), self.graph.relations.encoded()
         return _fit(candidates, *names, self.max_bytes // self.hops)
 
 

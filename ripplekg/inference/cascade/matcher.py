@@ -51,7 +51,7 @@ def relation_of(atom: Record, trigger: Record) -> int:
 
 
 @inner
-def _advance(scene: GraphAsOf, walk: Walk, trigger: Record, step: Record, level: int) -> bool:
+def advance(scene: GraphAsOf, walk: Walk, trigger: Record, step: Record, level: int) -> bool:
     """Satisfy one step in its next way. False when there is none left."""
     event, relation, near = trigger["event"], relation_of(step, trigger), walk.binding[step["near"]]
     either = step["direction"] == EITHER
@@ -99,7 +99,7 @@ def next_match(
             if may_change(scene, trigger["event"], pattern["op"], subject, relation, object):
                 walk.level[0] = level
                 return True
-        elif _advance(scene, walk, trigger, pattern_table.steps[pattern["first"] + level], level):
+        elif advance(scene, walk, trigger, pattern_table.steps[pattern["first"] + level], level):
             level += 1
             walk.cursors[level], walk.sides[level] = START, OUT
         else:

@@ -123,7 +123,7 @@ def _propose_for_event(
                     continue
                 begin(walk, trigger)
                 while next_match(scene, pattern_table, walk, trigger, pattern):
-                    slot = _slot(out, first, seen, walk, trigger, pattern)
+                    slot = slot_of(out, first, seen, walk, trigger, pattern)
                     if seen[slot] < first:
                         if count - first == limit:
                             walk.budget[0] = 0
@@ -136,12 +136,14 @@ def _propose_for_event(
                     candidate["paths"] += 1
                     if pattern["confidence"] * trigger["score"] > candidate["score"]:
                         candidate["trigger"], candidate["pattern"] = place, number
-                        _describe(candidate, pattern_table, walk, trigger, pattern)
+                        describe(candidate, pattern_table, walk, trigger, pattern)
     return count
 
 
 @inner
-def _slot(out: Array, first: int, seen: Array, walk: Walk, trigger: Record, pattern: Record) -> int:
+def slot_of(
+    out: Array, first: int, seen: Array, walk: Walk, trigger: Record, pattern: Record
+) -> int:
     """The slot of `seen` for the walk's change. Candidates of earlier events count as free."""
     subject, object = walk.binding[pattern["subject"]], walk.binding[pattern["object"]]
     relation, mask = relation_of(pattern, trigger), len(seen) - 1
@@ -155,7 +157,7 @@ def _slot(out: Array, first: int, seen: Array, walk: Walk, trigger: Record, patt
 
 
 @inner
-def _describe(
+def describe(
     candidate: Record, pattern_table: PatternTable, walk: Walk, trigger: Record, pattern: Record
 ) -> None:
     candidate["event"], candidate["hop"] = trigger["event"], trigger["hop"] + 1

@@ -51,15 +51,19 @@ def _forms(hops: int) -> Packed:
     )
 
 
-def updates_of(graph: Graph, hops: Sequence[Hop], sure_threshold: float | None) -> list[Any]:
+def updates_of(
+    graph: Graph, hops: Sequence[Hop], sure_threshold: float | None, entities: Packed | None = None
+) -> list[Any]:
     """Each event's list of updates, encoded. They go by hop, and then by falling score.
 
     The engine leaves room for all the updates. If reasons overflow it, the last ones go.
+    `entities` are the engine's names, which may be more than the graph's.
     """
     scores = np.concatenate([hop.candidates["score"] for hop in hops])
     least = math.inf if sure_threshold is None else float(sure_threshold)
     frontiers, candidates, _ = zip(*hops, strict=True)
     words = Words.of(_forms(len(hops)), graph, scores)
+    words = words._replace(entities=entities or words.entities)
     arguments = words, _SENTENCES, _CHOICE, frontiers, candidates, least
     return written(len(hops[0].truncated), _USUAL_BYTES * len(scores), _write_lists, *arguments)
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ripplekg.compiled.arrays import NONE, Array
-from ripplekg.inference.cascade.engine import Engine
-from ripplekg.inference.cascade.patterns import PatternTable
 from ripplekg.inference.cascade.proposer import UNLIMITED
+from ripplekg.inference.cascade.rule_engine import rule_engine
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.labels.history import History
 from ripplekg.inference.labels.rules import RulePack
@@ -157,14 +156,14 @@ def label_by_rules(
     lifetimes: Mapping[str, int],
     limit: int = LABEL_LIMIT,
 ) -> Labels:
-    """The labeller: each event's exact cascade under a pack, unless a hop exceeds `limit`."""
-    pattern_table = PatternTable.of(pack.patterns, graph.relations)
+    """The labeller: each event's exact cascade under a pack, unless a hop exceeds `limit`.
+
+    A constant that the graph lacks has the number that `guest_numbers` gives it.
+    """
+    engine = rule_engine(graph, pack.patterns, hops, limit, lifetimes, UNLIMITED)
     parts, cut = [np.empty(0, CHANGE)], np.ones(len(batch.seqs), bool)
     for count, most in ((_MANY_EVENTS, min(_FIRST_LIMIT, limit)), (_FEW_EVENTS, limit)):
-        engine, left = (
-            Engine(graph, pattern_table, hops, None, most, lifetimes, UNLIMITED),
-            np.flatnonzero(cut),
-        )
+        engine.max_candidates, left = most, np.flatnonzero(cut)
         for start in range(0, len(left), count):
             places = left[start : start + count]
             found = engine.cascade(batch.take(places), [1.0] * hops)
@@ -174,7 +173,18 @@ def label_by_rules(
             parts.append(changes[~cut[changes["event"]]])
     changes = np.concatenate(parts)
     changes = changes[np.argsort(changes["event"], kind="stable")]
+    # A guest of an early event may have entered the graph since.
+    numbers = np.fromiter(guest_numbers(graph, pack).values(), np.int64)
+    for end in ("subject", "object"):
+        guests = changes[end] >= len(graph.entities)
+        changes[end][guests] = numbers[changes[end][guests] - len(graph.entities)]
     return Labels(batch, changes, np.ones(len(cut), bool), cut)
+
+
+def guest_numbers(graph: Graph, pack: RulePack) -> dict[str, int]:
+    """Each constant's number: the graph's own, or else one past all of the graph's."""
+    numbered = enumerate(pack.constants, len(graph.entities))
+    return {name: graph.entities.get(name, number) for number, name in numbered}
 
 
 def label_by_history(

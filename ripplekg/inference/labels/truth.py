@@ -11,6 +11,7 @@ from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.labels.labels import (
     LABEL_LIMIT,
     Labels,
+    guest_numbers,
     label_by_feedback,
     label_by_history,
     label_by_rules,
@@ -83,9 +84,16 @@ class Truth:
         due[transactions != NONE] = ended
         return np.asarray(due)
 
-    def warn_of_unknown_relations(self, in_data: Collection[str]) -> None:
-        for warning in self.pack.unknown_relations(in_data) if self.pack else ():
-            warn(warning)
+    def check_pack(self, relations: Collection[str], entities: Collection[str]) -> None:
+        """Warn of names in the pack that do not fit those of the data."""
+        if pack := self.pack:
+            for warning in (*pack.unknown_relations(relations), *pack.mistaken_entities(entities)):
+                warn(warning)
+
+    def guests(self, graph: Graph) -> dict[str, int]:
+        """The numbers that the packs' constants have in labels."""
+        packs = self._later[1] if self._later else None, self.pack
+        return {k: v for pack in packs if pack for k, v in guest_numbers(graph, pack).items()}
 
     def labels(self, replica: Replica, event_ids: Sequence[str]) -> Labels:
         """Labels for those of these events that have any, in the order given."""
@@ -139,8 +147,12 @@ class Truth:
 
     def with_partial_feedback(self, replica: Replica, labels: Labels) -> Labels:
         """For training: what people have said goes before a pack, and a cut label says nothing."""
+        # No model can learn of an entity that only a pack names.
+        ends = np.maximum(labels.changes["subject"], labels.changes["object"])
         labels = labels._replace(
-            complete=labels.complete & ~labels.cut, cut=np.zeros_like(labels.cut)
+            changes=labels.changes[ends < len(replica.graph.entities)],
+            complete=labels.complete & ~labels.cut,
+            cut=np.zeros_like(labels.cut),
         )
         said = [one for _, one in replica.feedback.values() if not one.complete]
         seqs = _seqs(replica, [one.event_id for one in said])

@@ -1,6 +1,8 @@
 """What a model folder holds, and how it is put into service."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -8,6 +10,8 @@ from msgspec.structs import replace
 
 from ripplekg.inference.cascade.engine import Engine
 from ripplekg.inference.cascade.patterns import Pattern, PatternTable, Trigger
+from ripplekg.inference.cascade.rule_engine import rule_engine
+from ripplekg.inference.cascade.rule_table import Rule
 from ripplekg.inference.cascade.scorers import Proposer, scorer_entry
 from ripplekg.messages import Guarantee
 from ripplekg.storage.graph import Graph
@@ -23,12 +27,18 @@ class ModelSpec(Struct, kw_only=True):
     lifetimes: dict[str, int]
     all_pairs: bool = False  # whether the scorer was fitted on all pairs of each subgraph
     patterns: list[Pattern] = []
+    rules: list[Rule] = []  # those of a pack that are more than patterns
     settled: list[Trigger] = []  # seen often enough to need no fallback
     backtests: bool = False  # see `Engine`; a model that lacks it was calibrated without
     relations: list[str] = []  # of the history, so that readers can match other spellings
     train_from: int = -FOREVER  # labels of earlier events are outdated
     train_until: int
     fitted_through: str | None = None  # the id of the last event that a trainer fitted it on
+
+    def running(self, pack: Sequence[Pattern]) -> Self:
+        """The same, with a pack's rules as all that it proposes by."""
+        rules = [one for one in pack if isinstance(one, Rule)]
+        return replace(self, patterns=[one for one in pack if type(one) is Pattern], rules=rules)
 
 
 class Tradeoff(Struct):
@@ -118,6 +128,8 @@ def load_engine(
 
 def pattern_engine(spec: ModelSpec, graph: Graph) -> Engine:
     """Build the engine of a model's patterns alone, with no scorer."""
-    pattern_table = PatternTable.of(spec.patterns, graph.relations, spec.settled)
     limit, lifetimes = spec.max_candidates, spec.lifetimes
+    if spec.rules:
+        return rule_engine(graph, [*spec.patterns, *spec.rules], spec.hops, limit, lifetimes)
+    pattern_table = PatternTable.of(spec.patterns, graph.relations, spec.settled)
     return Engine(graph, pattern_table, spec.hops, None, limit, lifetimes, backtests=spec.backtests)

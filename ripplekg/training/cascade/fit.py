@@ -73,7 +73,7 @@ def fit_cascades(
         fitted_through=material.fitted_through,
     )
     if entry.runs_pack and material.pack:
-        save(folder, "model.json", replace(spec, patterns=material.pack.patterns))
+        save(folder, "model.json", spec.running(material.pack.patterns))
         return
     if entry.fit_whole:
         (folder / entry.folder).mkdir(exist_ok=True)
