@@ -39,7 +39,7 @@ def calibrate(
     events share delta, and a test that may be tried again spends only a `share` of that.
     """
     held_out, guide = (labels.take(labels.complete) for labels in (held_out, guide))
-    delta = settings.delta / rivals
+    engine, delta = engine.for_reruns(), settings.delta / rivals
     unit_sizes = np.unique(held_out.units[held_out.sizes > 0], return_counts=True)[1]
     sweeps = sweep(engine, held_out, GRID), sweep(engine, guide, GRID)
     calibration = choose(*sweeps, settings.alpha, delta * share, unit_sizes=unit_sizes)

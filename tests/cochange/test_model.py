@@ -16,6 +16,7 @@ from ripplekg.times import DAY
 from ripplekg.training.cascade.fit import can_continue, fit_cascades
 from ripplekg.training.train import train_model
 from tests.cochange.teams import (
+    PROJECTS,
     TITLES,
     events_of,
     fitted,
@@ -142,6 +143,13 @@ def test_an_incumbent_that_is_better_stays(teams, tmp_path):
     assert published(engine, batch) == published(teams.engine, batch)
 
 
+def test_kept_results_change_nothing(teams):
+    batch, keeping = teams.material.held_out.batch, teams.engine.for_reruns()
+    for part, threshold in ((batch, 0.5), (batch, 0), (batch.take(slice(9, 50)), 0), (batch, 0.9)):
+        assert published(keeping, part, threshold) == published(teams.engine, part, threshold)
+    assert keeping.results and teams.engine.results is None
+
+
 def test_a_seed_fixes_its_files(teams, tmp_path):
     fit_cascades(teams.material, Settings(), tmp_path)
     first, second = (
@@ -160,3 +168,16 @@ load_engine(pathlib.Path({str(teams.folder)!r}), Graph(), "cpu")
 assert not {{"torch", "sklearn", "onnx"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_new_version_gets_the_dependencies_of_the_last(tmp_path):
+    """Only its name ties a release to the one before, and each has one need that is new."""
+    groups = [
+        [("add", f"{name}@1.{version}", "needs", need) for need in (f"x{version}.{n}", f"lib{n}")]
+        for version in range(6)
+        for n, name in enumerate(f"{a}-{b}" for a in PROJECTS for b in TITLES)
+    ]
+    events = events_of(groups)
+    fitted(material_of(events, len(groups)), tmp_path)
+    release = events_of([[("add", "ash-junior@1.6", "needs", "something new")]], 400)
+    assert [one["object"] for one in last_set(tmp_path, events + release, 0.7)] == ["lib0"]

@@ -91,6 +91,10 @@ class Engine:
         """The JSON of each entity that a candidate may name, by number."""
         return self.graph.entities.encoded()
 
+    def for_reruns(self) -> "Engine":
+        """An engine for running the same events many times, which may keep results for that."""
+        return self
+
     def _fit_in_a_record(self, candidates: Array) -> Array:
         names = self.entity_names(), self.graph.relations.encoded()
         return _fit(candidates, *names, self.max_bytes // self.hops)

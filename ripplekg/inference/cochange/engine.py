@@ -1,6 +1,6 @@
 """The co-change model in service: gather candidates, screen them, and score those that are left."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import msgspec
@@ -28,6 +28,7 @@ CARD_FILE, SCREEN_FILE, SCORE_FILE = "cochange.json", "screen.onnx", "score.onnx
 
 SCREEN_LOGIT = -4.0  # candidates below it are not scored
 _LEAST_SCORE = 0.03
+_RESULT_BYTES = 300_000_000
 _LEAST_TRIGGER = 0.8  # only a likely change leads to a further hop
 
 _SEQUELS = FEATURES.index("trigger sequels")
@@ -64,6 +65,10 @@ class CochangeEngine(Engine):
     gather: Gatherer
     screen: Trees
     trees: Trees
+    results: dict[bytes, Array] | None = None  # by the triggers that gave them, if they are kept
+
+    def for_reruns(self) -> "CochangeEngine":
+        return replace(self, results={})
 
     def propose(self, batch: Batch, scene: GraphAsOf, frontier: Array) -> tuple[Array, Array]:
         """The candidates come scored, and for each event the likeliest first."""
@@ -73,8 +78,14 @@ class CochangeEngine(Engine):
         # Calibration runs one event under many thresholds, which mostly leave it the same leader.
         rows = scene.views["rows"][frontier["event"][leaders]]
         keys = [rows, *(frontier[name][leaders] for name in ("subject", "relation", "object"))]
-        _, firsts, same = np.unique(keys, return_index=True, return_inverse=True, axis=1)
-        found = self._scored(plain, frontier[leaders[firsts]])
+        asked, firsts, same = np.unique(keys, return_index=True, return_inverse=True, axis=1)
+        triggers, results = frontier[leaders[firsts]], self.results
+        question = asked.tobytes() + triggers["score"].tobytes() + triggers["hop"].tobytes()
+        found = (
+            results[question] if results and question in results else self._scored(plain, triggers)
+        )
+        if results is not None and sum(one.nbytes for one in results.values()) < _RESULT_BYTES:
+            results[question] = found
         found = _copies(found, same, leaders, frontier)
         if frontier["hop"][0] > 1:
             found = found[locate(scene.overlay, changes_of(found)) == NONE]

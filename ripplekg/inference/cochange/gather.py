@@ -21,10 +21,9 @@ from ripplekg.inference.cochange.nominate import (
     Sources,
     associates,
     own_facts,
-    peers,
-    precedents,
 )
 from ripplekg.inference.cochange.sequels import Sequels, role_of
+from ripplekg.inference.cochange.voters import look_alikes, precedents
 from ripplekg.inference.cochange.workspace import (
     ALIKE_BEFORE,
     SAME_BEFORE,
@@ -97,7 +96,7 @@ def _gather(
         for anchor in range(2):
             for kind in (SAME_BEFORE, ALIKE_BEFORE):
                 precedents(sources, workspace, trigger, now, anchor, kind)
-            peers(sources, workspace, trigger, now, anchor)
+            look_alikes(sources, workspace, trigger, now, anchor)
             describe_anchor(sources, workspace, trigger, now, anchor, of_anchors[anchor])
         for row in range(workspace.used[0]):
             merits[row] = -workspace.facts[row]["merit"] if row else 0

@@ -14,10 +14,12 @@ from ripplekg.storage.index import OUT, TRIPLE
 
 SUBJECT, OBJECT = 0, 1  # anchors; each is also the direction in which it sees the trigger
 
-# Voters are entities in the anchor's position: those that had the same change with the same
-# partner, in an earlier transaction or in this one; those that had it with any partner; those that
-# are tied to the partner; and those that are tied to the anchor's earlier partners.
-SAME_BEFORE, SAME_NOW, ALIKE_BEFORE, ALIKE_NOW, PEERS, EARLIER_PEERS, VOTER_KINDS = range(7)
+# Voters are entities in the anchor's position. Precedents had the same change with the same
+# partner, or a like one with any partner, in an earlier transaction or in this one.
+SAME_BEFORE, SAME_NOW, ALIKE_BEFORE, ALIKE_NOW = range(4)
+# The others are tied to the partner, or to the anchor's earlier partners; had the opposite change
+# with the partner in this transaction; or have a name like the anchor's.
+PEERS, EARLIER_PEERS, RIVALS, NAMESAKES, VOTER_KINDS = range(4, 9)
 COUNT, WEIGHT, BEST, TALLIES = range(4)
 
 # How an anchor is tied to an entity: by a live fact in each direction; by one that the transaction

@@ -16,7 +16,7 @@ from ripplekg.storage.graph import OPS, Graph
 from ripplekg.training.cascade.mining.bodies import Body, BodyFinder, atoms_of
 from ripplekg.training.cascade.mining.miner import trigger_codes, trigger_of
 
-_LEAST_UNITS = 3  # what happened in fewer transactions may be chance
+_LEAST_CASES = 3  # what happened less often may be chance
 _MOST_SEEDS, _MOST_TRIALS, _TRIGGERS_A_TRIAL, _MATCHES_A_TRIGGER = 3000, 1500, 300, 100
 _PATTERNS_A_TRIGGER, _LEAST_CONFIDENCE = 24, 0.03
 
@@ -33,7 +33,7 @@ def count_sequels(graph: Graph, labels: Labels, true: Array) -> list[Sequel]:
     totals = Counter(labels.batch.events[["op", "relation"]].tolist())
     sequels = []
     for (after_op, after, role, op, relation), count in followed.items():
-        if count >= _LEAST_UNITS:
+        if count >= _LEAST_CASES:
             share, (anchor, side) = (
                 round(count / (totals[after_op, after] + 10), 4),
                 divmod(role, 2),
@@ -66,10 +66,11 @@ def count_patterns(
         for size in (1, 2):
             for body in sorted(finder.bodies(event, anchors, (subject, object), size, ())):
                 seen_in[codes[event], op, relation, body].add(units[event])
+    least_units = min(_LEAST_CASES, len(np.unique(units)) // 2)
     guesses = [
         (len(found), code, Pattern(trigger_of(code, graph), atoms_of(paths, names), OPS[op], then))
         for (code, op, relation, (paths, start, end)), found in seen_in.items()
-        if len(found) >= _LEAST_UNITS and (then := Atom(start, names[relation], end))
+        if len(found) >= least_units and (then := Atom(start, names[relation], end))
     ]
     guesses.sort(key=lambda guess: (-guess[0], repr(guess[2])))
     shuffled, kept = random.permutation(len(events)), defaultdict(list)

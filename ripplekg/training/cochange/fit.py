@@ -33,9 +33,9 @@ from ripplekg.storage.graph import Graph
 from ripplekg.training.cochange.counts import count_patterns, count_sequels
 from ripplekg.training.cochange.trees import Growth, fit_trees
 
-_EVENTS, _SCREEN_EVENTS = 20_000, 6000
-_ROWS, _SCREEN_ROWS = 150_000, 80_000
-_TREES, _SCREEN = Growth(200, 31, 0.07), Growth(24, 24, 0.3)
+_EVENTS, _SCREEN_EVENTS, _EVENTS_A_UNIT = 16_000, 5000, 1500
+_ROWS, _SCREEN_ROWS = 120_000, 60_000
+_TREES, _SCREEN = Growth(170, 31, 0.07), Growth(24, 24, 0.3)
 _LISTED = 32
 _HIDDEN_SHARE, _ONWARD_SHARE = 0.06, 0.1
 # A false update costs 1. A right one gains a little for precision, and more for its event's recall.
@@ -85,7 +85,11 @@ def _sample(labels: Labels, count: int, random: np.random.Generator) -> Labels:
     """Prefer late events, and those of small transactions, which tell more for each change."""
     _, units, sizes = np.unique(labels.units, return_inverse=True, return_counts=True)
     worths = (0.3 + np.arange(len(units)) / max(len(units), 1)) / np.sqrt(sizes[units])
-    return labels.take(np.sort(np.argsort(random.exponential(1 / worths))[:count]))
+    turns = random.exponential(1 / worths)
+    order = np.lexsort((turns, units))
+    # A dump must not crowd out a short history that follows it.
+    order = order[np.arange(len(order)) - (np.cumsum(sizes) - sizes)[units[order]] < _EVENTS_A_UNIT]
+    return labels.take(np.sort(order[np.argsort(turns[order])[:count]]))
 
 
 def _examples(
@@ -120,9 +124,13 @@ def _examples(
 
 
 def _screened(rows: _Rows, screen: Trees) -> _Rows:
+    """Prefer the false rows that the screen finds hard.
+
+    Some that it stops must stay too. Trees that had seen only right ones would pass anything.
+    """
     logits = screen.logits(rows.features)
-    worths = np.where(rows.right, rows.worths, 1.5 * np.sqrt(expit(logits)) * (rows.worths > 0))
-    return rows._replace(worths=worths * (logits >= min(SCREEN_LOGIT, logits.max(initial=0))))
+    doubts = np.sqrt(expit(logits)) * np.where(logits >= SCREEN_LOGIT, 1.5, 0.15)
+    return rows._replace(worths=np.where(rows.right, rows.worths, doubts * (rows.worths > 0)))
 
 
 def _reservoir(parts: Iterator[_Rows], count: int, random: np.random.Generator) -> _Rows:
