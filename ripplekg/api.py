@@ -17,7 +17,7 @@ import msgspec
 from ripplekg.errors import RippleError
 from ripplekg.inference.cascade.patterns import Pattern
 from ripplekg.inference.models.activation import pending_activation
-from ripplekg.inference.models.learned import patterns_of
+from ripplekg.inference.models.learned import forgotten_in, patterns_of
 from ripplekg.inference.processor import Processor
 from ripplekg.messages import (
     Change,
@@ -33,6 +33,7 @@ from ripplekg.settings import Settings, load_settings
 from ripplekg.sources.validation import InvalidMessage, entry_from
 from ripplekg.storage.questions.changes import copied_store
 from ripplekg.storage.questions.facts import Assertion, Fact, Selection, history, live_facts
+from ripplekg.storage.questions.forgotten import Forgotten
 from ripplekg.storage.questions.reading import read, stores_of
 from ripplekg.storage.questions.sets import Explanation, decode_set, explanation_of
 from ripplekg.storage.registry import Registry
@@ -50,6 +51,7 @@ __all__ = [
     "Explanation",
     "Fact",
     "Feedback",
+    "Forgotten",
     "GraphChange",
     "Home",
     "Pattern",
@@ -98,6 +100,18 @@ class Home:
 
     def explain(self, event_id: str) -> Explanation:
         return read(self.path, lambda db: explanation_of(db, event_id))
+
+    def forgotten(
+        self,
+        transaction: str | None = None,
+        limit: int | None = None,
+        *,
+        follow: str | None = None,
+        transaction_timeout: str | None = None,
+    ) -> list[Forgotten]:
+        """The changes that transactions left undone and nobody has rejected, likeliest first."""
+        settings = load_settings({"follow": follow, "transaction_timeout": transaction_timeout})
+        return forgotten_in(self.path, settings, transaction).changes[:limit]
 
     def patterns(self, relation: str | None = None, model: str | None = None) -> list[Pattern]:
         return patterns_of(self.path, model, relation)

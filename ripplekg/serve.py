@@ -16,6 +16,7 @@ from ripplekg.errors import RippleError
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.progress import say, warn
 from ripplekg.settings import Settings
+from ripplekg.storage.questions.endings import EndRule
 from ripplekg.streams.follower import open_follower
 from ripplekg.streams.kafka.cluster import Cluster
 from ripplekg.streams.kafka.log import open_log
@@ -88,7 +89,8 @@ async def _serve(cluster: Cluster, truth: Truth, children: ExitStack | None, sto
         sets = PublishedSets(reader, topics["updates"], follower, store)
         await sets.resume()
         changes = producer, topics["changes"]
-        review.desk = Desk(follower.replica, log_sender(log, follower.replica), metrics.collect)
+        send = log_sender(log, follower.replica)
+        review.desk = Desk(follower.replica, send, metrics.collect, EndRule.of(settings))
         stack.callback(review.desk.close)  # before its store closes
         health.trainer = await follower.in_thread(
             partial(Trainer, settings, truth, follower, store, sets, changes, metrics)

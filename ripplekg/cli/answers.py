@@ -112,19 +112,21 @@ def explain(settings: Settings, event_id: str, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="JSON Lines.")
 def patterns(settings: Settings, model: str | None, relation: str | None, as_json: bool) -> None:
     """Show what the model has learned, as rules with their support and confidence."""
-    from ripplekg.inference.models.learned import patterns_of, rule_text
+    from ripplekg.inference.models.learned import patterns_of, rule_text, sequels_text
     from ripplekg.progress import say
 
     found = patterns_of(Path(settings.home), model, relation)
+    if sequels := "" if as_json else sequels_text(Path(settings.home), model, relation):
+        click.echo(sequels)
     for one in found:
         counted = f"support {one.support:,}, confidence {one.confidence:.3f}"
         heading = "a rule of the pack" if (one.support, one.confidence) == (0, 1) else counted
         click.echo(encoder.encode(one) if as_json else f"# {heading}\n{rule_text(one)}\n")
-    if not found:
+    if not (found or sequels):
         say(
             f"No pattern names the relation {relation!r}."
             if relation
-            else "The model has no patterns: they are learned from --rules or from feedback."
+            else "The model has no patterns: they are learned from history, --rules or feedback."
         )
 
 

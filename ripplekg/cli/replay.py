@@ -10,11 +10,14 @@ from ripplekg.cli.source_options import with_source
 from ripplekg.cli.streams import KAFKA_SETTINGS
 from ripplekg.cli.train import LEARNING_SETTINGS, read_history, with_history
 from ripplekg.errors import RippleError
+from ripplekg.messages import Event, encoder
 from ripplekg.settings import Settings
 
 if TYPE_CHECKING:
     from ripplekg.replay.report import Report
     from ripplekg.sources.options import ReadOptions
+
+_DEMO_TRANSACTIONS, _DEMO_PEOPLE = 400, 80
 
 
 @click.command()
@@ -68,28 +71,72 @@ def replay(
 @click.command()
 @click.option("--out", type=FOLDER, default="out/demo", show_default=True)
 @click.option("--broker", metavar="local|HOST:PORT", help="Stream through Kafka.")
-def demo(out: Path, broker: str | None) -> None:
-    """Replay a synthetic ICEWS-style stream, and show some of its update sets."""
-    from ripplekg.inference.labels.truth import Truth
-    from ripplekg.messages import encoder
-    from ripplekg.replay import replay as replaying
+@click.option(
+    "--icews", is_flag=True, help="Cascades and forecasts for ICEWS-style events instead."
+)
+def demo(out: Path, broker: str | None, icews: bool) -> None:
+    """Learn from a synthetic history, and look for a change that was left out of it."""
+    _summarise((_demo_of_rules if icews else _demo_of_history)(broker, out), out)
+
+
+def _demo_of_history(broker: str | None, out: Path) -> "Report":
+    from ripplekg.api import Home
+    from ripplekg.sources.synthetic_history import leave_out, synthetic_history
+    from ripplekg.storage.questions.display import describe_forgotten
+    from ripplekg.storage.questions.sets import key_of
+    from ripplekg.storage.questions.text import SIGNS, fact_text
+
+    events, missing = leave_out(list(synthetic_history(_DEMO_TRANSACTIONS, people=_DEMO_PEOPLE)))
+    name = missing.transaction or None
+    click.echo(
+        f"Learning from a synthetic history of an invented company: {len(events):,} changes, with"
+        " no rules and no labels."
+    )
+    settings = Settings(broker=broker, forecast=False)
+    report = _replay_demo("a synthetic history", events, settings, out)
+    click.echo(f"\nTransaction {name} made these changes (+ adds a fact, - deletes one):")
+    for one in events:
+        if one.transaction == name:
+            click.echo(f"  {SIGNS[one.op]} {fact_text(one)}")
+    click.echo(
+        f"The demo had taken one more out of it:\n  {SIGNS[missing.op]} {fact_text(missing)}"
+    )
+    found = Home(out / "home").forgotten(name)
+    click.echo(f"\n$ ripplekg forgotten --home {out / 'home'} --transaction {name}")
+    for change in found:
+        click.echo(describe_forgotten(change))
+    if rank := next((one.rank for one in found if key_of(one) == key_of(missing)), None):
+        click.echo(f"\nThe change that was taken out is number {rank} of {len(found)} listed.\n")
+    else:
+        click.echo("\nThe change that was taken out is not listed.\n")
+    return report
+
+
+def _demo_of_rules(broker: str | None, out: Path) -> "Report":
     from ripplekg.sources.synthetic import synthetic_events
     from ripplekg.storage.questions.display import describe
     from ripplekg.training.cascade.fit import check_trainable
-    from ripplekg.training.history import split_of
 
     settings = Settings(rules="icews", broker=broker)
     check_trainable(settings)
     events = synthetic_events()
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "synthetic.jsonl").write_bytes(encoder.encode_lines(events))
     click.echo(f"Learning from {len(events):,} synthetic events among invented countries.")
-    plan = replaying.Plan("a synthetic stream", events, split_of(events), Truth(settings))
-    report = replaying.replay(plan, settings, out)
+    report = _replay_demo("a synthetic stream", events, settings, out)
     click.echo("\nSome update sets for the synthetic events (+ adds a fact, - deletes one):\n")
     for example in report.examples:
         click.echo(describe(example) + "\n")
-    _summarise(report, out)
+    return report
+
+
+def _replay_demo(name: str, events: list[Event], settings: Settings, out: Path) -> "Report":
+    from ripplekg.inference.labels.truth import Truth
+    from ripplekg.replay import replay as replaying
+    from ripplekg.training.history import split_of
+
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "synthetic.jsonl").write_bytes(encoder.encode_lines(events))
+    split = split_of(events, labelled=None if settings.rules else ())
+    return replaying.replay(replaying.Plan(name, events, split, Truth(settings)), settings, out)
 
 
 def _summarise(report: "Report", out: Path) -> None:
@@ -106,6 +153,12 @@ def _summarise(report: "Report", out: Path) -> None:
         click.echo(
             f"Forecasts held {forecast['coverage']:.1%} of the objects that followed, with"
             f" {forecast['mean_size']:.1f} objects each."
+        )
+    if forgotten := report.forgotten:
+        click.echo(
+            f"Proposed and left undone: {forgotten.changes:,} changes, of which"
+            f" {forgotten.made_later:,} were made later. `ripplekg forgotten --home {out / 'home'}`"
+            " lists those that are still to be made."
         )
     click.echo(f"The report is {out / 'report.html'}, and the sets are in {out / 'updates.jsonl'}.")
 

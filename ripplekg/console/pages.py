@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 from aiokafka.errors import KafkaError
 
-from ripplekg.console.decisions import Decision
-from ripplekg.console.desk import Desk
+from ripplekg.console.decisions import Conflict, Decision
+from ripplekg.console.desk import Desk, Stopping, UnknownName
 from ripplekg.console.views import Filter
 from ripplekg.errors import RippleError
 from ripplekg.messages import encoder
@@ -22,10 +22,16 @@ from ripplekg.settings import Settings
 MAX_DECISION_BYTES = 16_000_000
 NEEDS_TOKEN = "off loopback the review page needs a token: set RIPPLEKG_REVIEW_TOKEN"
 
+_SCRIPTS = ("review", "cascade", "dom", "outbox", "promise", "server")
 _FILES = {
     "/": ("index.html", "text/html"),
     "/review.css": ("review.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("review", "cascade", "dom")},
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
+}
+_STATUSES: dict[type[Exception], HTTPStatus] = {
+    Conflict: HTTPStatus.CONFLICT,
+    UnknownName: HTTPStatus.UNPROCESSABLE_ENTITY,
+    Stopping: HTTPStatus.SERVICE_UNAVAILABLE,
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
@@ -68,10 +74,11 @@ class ReviewPages:
         except _Refusal as error:
             status, body = error.status, encoder.encode({"error": str(error)})
         except (KafkaError, TimeoutError):
-            problem = "Kafka did not confirm the decision in time: check it before you repeat it"
+            problem = "Kafka does not answer"
             status, body = HTTPStatus.SERVICE_UNAVAILABLE, encoder.encode({"error": problem})
         except (RippleError, ValueError, RecursionError) as error:
-            status, body = HTTPStatus.BAD_REQUEST, encoder.encode({"error": str(error)})
+            status = _STATUSES.get(type(error), HTTPStatus.BAD_REQUEST)
+            body = encoder.encode({"error": str(error)})
         request.send_response(status)
         own = {"Content-Type": f"{kind}; charset=utf-8", "Content-Length": str(len(body))}
         for header in (own | _HEADERS).items():
@@ -106,6 +113,8 @@ class ReviewPages:
                 return desk.cascade(query.get("event_id", ""))
             case "GET", "/api/names":
                 return desk.names(query.get("kind", ""), query.get("text", ""))
+            case "GET", "/api/log":
+                return desk.catch_up()
             case "POST", "/api/decisions":
                 return desk.decide(msgspec.json.decode(_json_body(request), type=Decision))
         raise _Refusal(HTTPStatus.NOT_FOUND, f"there is nothing to {request.command} here")

@@ -122,7 +122,7 @@ def _fresh_home(out: Path) -> Path:
         ):
             raise RippleError(f"{home} holds more than a replay left there: choose another --out")
         shutil.rmtree(home)
-    for stale in ("updates.jsonl", "report.json", "report.html"):
+    for stale in ("updates.jsonl", "forgotten.jsonl", "report.json", "report.html"):
         (out / stale).unlink(missing_ok=True)
     home.mkdir(parents=True, exist_ok=True)
     marker.touch()

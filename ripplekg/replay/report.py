@@ -19,17 +19,26 @@ from ripplekg.calibration.forecast_monitor import Expected, expected_in, forecas
 from ripplekg.calibration.outcomes import Outcome, outcomes_of
 from ripplekg.inference.labels.truth import NO_LABELS, Truth
 from ripplekg.inference.models.model import Calibration, calibration_in, spec_in
-from ripplekg.messages import Change, Event, Guarantee, UpdateSet
+from ripplekg.messages import Change, Event, Guarantee, UpdateSet, encoder
 from ripplekg.replay.live import Milestone
 from ripplekg.replay.page import render_page
 from ripplekg.settings import Settings
+from ripplekg.storage.questions.endings import EndRule
+from ripplekg.storage.questions.forgotten import (
+    Forgotten,
+    forgotten_at_end,
+    keep_likeliest,
+    likelihood,
+)
+from ripplekg.storage.questions.reading import Database, read
+from ripplekg.storage.questions.sets import Key
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.times import format_time, parse_duration
 from ripplekg.training.history import Split
 
 _PERIODS, _LEAST_CASCADES_A_PERIOD = 40, 25
-_EXAMPLES, _MISSES = 4, 8
+_EXAMPLES, _MISSES, _FORGOTTEN = 4, 8, 15
 _SHOWN_SETTINGS = (
     *("rules", "follow", "alpha", "delta", "hops", "scorer", "seed", "max_candidates", "lifetimes"),
     *("context", "student", "fusion", "graph_layers", "enhancement"),
@@ -45,7 +54,17 @@ class Period(Struct):
 class Miss(Struct):
     event: Event
     true_updates: int
-    missed: list[Change]
+    missed: list[Change]  # the first few
+    missed_updates: int
+
+
+class ForgottenChanges(Struct):
+    """Those of the streamed transactions, each counted once for each that left it undone."""
+
+    changes: int
+    transactions: int
+    made_later: int
+    likeliest: list[Forgotten]  # each change once
 
 
 class PublishedFloors(Struct):
@@ -72,6 +91,7 @@ class Report(Struct, kw_only=True):
     milestones: list[Milestone] = []
     examples: list[UpdateSet]
     worst_misses: list[Miss]
+    forgotten: ForgottenChanges | None  # None if history labels no event
     model: str  # the last in service
     calibration: Calibration
     train_until: str
@@ -108,6 +128,7 @@ def report_on(
     certified = sum(count for one, count in guarantees.items() if one.certified)
     horizon = parse_duration(settings.forecast_horizon)
 
+    from_history = settings.follow or any(event.transaction for event in events.values())
     registry = Registry(Path(settings.home))
     version = registry.chosen() or ""
     missed = (outcome for outcome in outcomes if outcome.missed)
@@ -128,7 +149,11 @@ def report_on(
             for part in _periods(outcomes)
         ],
         examples=heapq.nlargest(_EXAMPLES, (one for [one] in examples.values()), key=_interest),
-        worst_misses=[Miss(events[one.seq], one.true, list(one.missed[:10])) for one in worst],
+        worst_misses=[
+            Miss(events[one.seq], one.true, list(one.missed[:10]), one.true - one.hits)
+            for one in worst
+        ],
+        forgotten=_forgotten(settings, out) if from_history else None,
         model=version,
         calibration=calibration_in(registry.folder / version),
         train_until=format_time(split.train_until),
@@ -150,6 +175,26 @@ def write_report(report: Report, out: Path) -> None:
 def read_sets(out: Path) -> Iterator[UpdateSet]:
     with (out / "updates.jsonl").open("rb") as lines:
         yield from map(msgspec.json.Decoder(UpdateSet).decode, lines)
+
+
+def _forgotten(settings: Settings, out: Path) -> ForgottenChanges:
+    """Write all the forgotten changes to `forgotten.jsonl`, and sum them up."""
+    rule = EndRule.of(settings)._replace(timeout=0)  # the source has ended, and so has all in it
+
+    def write(db: Database) -> ForgottenChanges:
+        total = ForgottenChanges(0, 0, 0, [])
+        best: dict[Key, Forgotten] = {}
+        with (out / "forgotten.jsonl").open("wb") as file:
+            for one in forgotten_at_end(db, rule):
+                file.write(encoder.encode(one) + b"\n")
+                total.changes += 1
+                total.transactions += one.rank == 1
+                total.made_later += one.made_later
+                keep_likeliest(best, one)
+        total.likeliest = heapq.nlargest(_FORGOTTEN, best.values(), key=likelihood)
+        return total
+
+    return read(Path(settings.home), write)
 
 
 def _floors(guarantees: Counter[Guarantee]) -> PublishedFloors | None:

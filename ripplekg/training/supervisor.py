@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ripplekg.calibration.control import Alarm
@@ -336,9 +337,10 @@ def relations_in_use(graph: Graph) -> set[str]:
 
 
 def _sure_part(published: UpdateSet) -> Feedback | None:
+    """The updates to apply unreviewed. A choice is left to a reviewer, however high its scores."""
     sure = [
         Change(one.op, one.subject, one.relation, one.object, one.hop)
         for one in published.updates
-        if one.tier == "sure"
+        if one.tier == "sure" and one.choice is UNSET
     ]
     return Feedback(published.event_id, sure, complete=False) if sure else None

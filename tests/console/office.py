@@ -5,12 +5,16 @@ from contextlib import ExitStack
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
+from msgspec import to_builtins
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from ripplekg.api import Home
 from ripplekg.console.desk import Desk
 from ripplekg.console.pages import ReviewPages
+from ripplekg.messages import Guarantee, LogRecord, Reason, Update, UpdateSet, encoder
 from ripplekg.settings import Settings
+from ripplekg.storage.questions.endings import EndRule
 from ripplekg.streams.monitoring import serve_http
 from tests.questions.homes import Writer, ties, triples
 
@@ -22,7 +26,12 @@ def change(text):
     return {"op": op, "subject": subject, "relation": relation, "object": object}
 
 
+def proposal(text, score, **more):
+    return Update(**change(text), hop=1, score=score, tier="review", because=[], **more)
+
+
 def short(one):
+    one = to_builtins(one)
     return f"{'+' if one['op'] == 'add' else '-'}{one['subject']} {one['relation']} {one['object']}"
 
 
@@ -31,7 +40,8 @@ class Office(ExitStack):
 
     def __init__(self, home, **pages_of):
         super().__init__()
-        self.home, self.pages = home, ReviewPages(Settings(**pages_of))
+        self._settings = Settings(**pages_of)
+        self.home, self.pages = home, ReviewPages(self._settings)
         self._open()
         self.send(*ties(), backfill=True)
         self.callback(self.close_store)
@@ -41,7 +51,26 @@ class Office(ExitStack):
     def _open(self):
         self.writer = Writer(self.home)
         self.send = self.writer.send
-        self.pages.desk = Desk(self.writer.replica, lambda said: self.send(*said), list)
+        rule = EndRule.of(self._settings)
+        self.pages.desk = Desk(self.writer.replica, lambda said: self.send(*said), list, rule)
+
+    def publish(self, event, updates, received=0):
+        """Put an event on the log, and store a set of these updates for it."""
+        replica = self.writer.replica
+        replica.apply(LogRecord(events=[event], received=received))
+        trigger = Reason("trigger", event.op, event.subject, event.relation, event.object)
+        published = UpdateSet(
+            event_id=event.id,
+            event=event,
+            seq=replica.seq,
+            model=None,
+            truncated=False,
+            guarantee=Guarantee(0.1, 0.05, False, 0.579, 0.74),
+            updates=[replace(one, because=[trigger]) for one in updates],
+        )
+        self.writer.store.add_sets({replica.seq: encoder.encode(published)})
+        replica.commit()
+        return published
 
     def close_store(self):
         self.pages.desk.close()

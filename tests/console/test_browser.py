@@ -43,6 +43,9 @@ def test_by_keyboard(page, office):
     press(page, "/", "e", "2", "Enter")
     expect(page.locator(".card.accepted")).to_have_count(2)
     press(page, "n", "X", "Tab", "f", "Tab", "Q", "Enter")
+    expect(page.locator("#message")).to_contain_text("the graph has no entity 'Q'")
+    expect(page.get_by_label("a new name")).to_be_focused()
+    press(page, "Space", "Enter")
     expect(page.locator(".card.accepted")).to_have_count(3)
     assert not office.said("e2")[2]
     press(page, "c")
@@ -135,6 +138,8 @@ def test_serve_from_an_event_to_a_reviewed_update(page, broker, tmp_path):
 
         expect(page.locator(".card")).to_have_count(4)
         press(page, "Enter", "a", "a", "a", "n", "X", "Tab", "f", "Tab", "Q", "Enter")
+        page.get_by_label("a new name").check()
+        press(page, "Enter")
         expect(page.locator(".card.accepted")).to_have_count(4)
         press(page, "c")
         expect(page.locator("#promise")).to_contain_text("75.0%recall on 1 cascade")

@@ -104,7 +104,7 @@ def test_feedback_is_complete_only_when_said_so_of_a_fully_decided_set(twice):
     refused = twice.rule("accepted", C, event_id="e1", complete={"e1": True})
     assert "2 of this event's updates have no verdict" in refused["error"]
     assert twice.said("e1") is None
-    twice.rule("accepted", C, D, E, "+X fears Q", event_id="e1")
+    twice.rule("accepted", C, D, E, "+X fears Q", event_id="e1", new_names=True)
     assert not twice.said("e1")[2]
     twice.rule(None, complete={"e1": True})
     twice.rule("rejected", E, event_id="e1")

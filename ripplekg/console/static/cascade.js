@@ -1,8 +1,12 @@
 // Draws one update set: a tree of its changes, and the facts behind the one in focus.
 
 import { button, changeOf, counted, fact, html, keyOf, svg, tag } from "./dom.js";
+import { guaranteeTag } from "./promise.js";
 
 const NOTES = {
+  pending: "its transaction has not ended",
+  made: "it has been made",
+  chosen_otherwise: "another of its choice was taken",
   rejected_before: "rejected for another event",
   already_so: "the graph already agrees",
   overtaken: "a later change overrules it",
@@ -11,12 +15,12 @@ const NOTES = {
 
 const isDecided = (standing) => standing === "accepted" || standing === "rejected";
 
-const undecidedIn = ({ set, standings }) =>
-  set.updates.filter((_, place) => !isDecided(standings[place]));
+// History judges the updates that its transaction makes, or may yet make.
+export const takesVerdict = (standing) => standing !== "pending" && standing !== "made";
 
 // `actions` has `focus(key)`, `rule(changes, verdict)` and `complete(flag)`.
-export function drawCascade(cascade, focusKey, actions) {
-  const { set, standings, added, complete } = cascade;
+export function drawCascade(cascade, focusKey, pendingKeys, actions) {
+  const { set, standings, added, complete, from_history } = cascade;
   const focused = set.updates.find((update) => keyOf(update) === focusKey);
   const proposed = new Set(set.updates.map(keyOf));
   const children = Map.groupBy(set.updates.keys(), (place) => {
@@ -30,36 +34,43 @@ export function drawCascade(cascade, focusKey, actions) {
       button(label, kind, () => actions.rule([changeOf(change)], standing === verdict ? null : verdict),
         { "aria-pressed": String(standing === verdict) });
     return html("div",
-      { class: `card ${standing}`, "data-key": key, "aria-current": key === focusKey && "true",
+      { class: `card ${standing}`, "data-key": key, "aria-busy": pendingKeys.has(key) && "true",
+        "aria-current": key === focusKey && "true",
         onclick: () => actions.focus(key) },
       fact(change),
+      change.why && html("div", { class: "why" }, change.why),
       reasons.map((reason) => html("div", { class: "given" }, "given ", fact(reason, false))),
       html("div", { class: "line" }, html("span", { class: "note" }, notes),
-        verdictButton("accepted", "Accept", "accept"), verdictButton("rejected", "Reject", "reject")));
+        takesVerdict(standing) && [verdictButton("accepted", "Accept", "accept"), verdictButton("rejected", "Reject", "reject")]));
   }
 
   function branches(parent, more = []) {
-    const items = (children.get(parent) ?? []).map((place) => {
+    const item = (place) => {
       const update = set.updates[place], standing = standings[place];
       const notes = [`hop ${update.hop}`, update.score.toFixed(2), update.tier, NOTES[standing]];
       const supports = update.because.filter((reason) => reason.role === "support");
-      return html("li", {}, card(update, standing, notes.filter(Boolean).join(" · "), supports),
-        branches(keyOf(update)));
-    });
+      return [card(update, standing, notes.filter(Boolean).join(" · "), supports), branches(keyOf(update))];
+    };
+    const choices = Map.groupBy(children.get(parent) ?? [], (place) => set.updates[place].choice ?? -1 - place);
+    const items = [...choices.values()].map((places) => html("li", {}, places.length === 1 ? item(places[0])
+      : html("div", { class: "choice", role: "group", "aria-label": "One of these" },
+        html("h3", {}, "One of these"), places.map((place) => html("div", { class: "option" }, item(place))))));
     return items.length + more.length > 0 && html("ul", {}, items, more);
   }
 
   const missed = added.map((change) => html("li", {}, card(change, "accepted", "added by feedback")));
-  const undecided = undecidedIn(cascade).map(changeOf);
+  const where = (isWanted) => set.updates.filter((update, place) => isWanted(standings[place], update)).map(changeOf);
+  const acceptable = where((standing, { choice }) => !choice
+    && (standing === "open" || (standing === "already_so" && !from_history)));
+  const undecided = where((standing) => (from_history ? standing === "open" : !isDecided(standing)));
   return html("div", {},
     html("div", { class: "about" }, eventPanel(set), focused && reasonsGraph(focused)),
     html("div", { class: "line toolbar" },
       html("h3", {}, `Cascade: ${counted(set.updates.length, "update")}`),
-      undecided.length > 0 && [
-        button(`Accept ${undecided.length} undecided`, "accept", () => actions.rule(undecided, "accepted")),
-        button(`Reject ${undecided.length} undecided`, "reject", () => actions.rule(undecided, "rejected")),
-      ],
-      button("Nothing is missing", "complete", () => actions.complete(!complete), {
+      acceptable.length > 0 && button(`Accept ${acceptable.length} undecided`, "accept",
+        () => actions.rule(acceptable, "accepted"), { title: "All but choices, and those that have left the queue" }),
+      undecided.length > 0 && button(`Reject ${undecided.length} undecided`, "reject", () => actions.rule(undecided, "rejected")),
+      !from_history && button("Nothing is missing", "complete", () => actions.complete(!complete), {
         "aria-pressed": String(complete), disabled: undecided.length > 0,
         title: "Once every update has a verdict. Only such sets count towards coverage.",
       })),
@@ -73,12 +84,13 @@ function eventPanel({ event, guarantee, ...set }) {
   const isSource = ([name]) => /publisher|story|url|^source$|place|^city$/.test(name);
   const meta = Object.entries(event.meta ?? {});
   // A download has some twenty columns, and those that lead to the story must not be out of sight.
-  const fields = [["id", event.id], ["time", event.time], ...meta.filter(isSource),
+  const fields = [["id", event.id], ["time", event.time], ...(event.transaction ? [["transaction", event.transaction]] : []),
+    ...meta.filter(isSource),
     ...meta.filter((field) => !isSource(field)), ["model", set.model ?? "none"]];
   return html("div", { class: "panel" },
     html("div", { class: "line" }, html("h3", {}, "Event"),
       set.audit && tag("audited"), set.truncated && tag("truncated", "warning"),
-      guarantee.certified ? tag("certified", "good") : tag("not certified", "warning")),
+      guaranteeTag(guarantee)),
     fact(event),
     event.text && html("blockquote", {}, event.text),
     set.forecast?.objects.length > 0 && nextTime(set.forecast),

@@ -20,7 +20,13 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const changeOf = ({ op, subject, relation, object }) => ({ op, subject, relation, object });
 export const keyOf = (change) => JSON.stringify(changeOf(change));
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-export const tag = (text, kind = "") => html("span", { class: `tag ${kind}` }, text);
+export const tag = (text, kind = "", title = null) => html("span", { class: `tag ${kind}`, title }, text);
+
+// Redrawing what has not changed would lose the pointer's place and any selected text.
+export function show(element, ...children) {
+  const fresh = html("div", {}, children);
+  if (fresh.innerHTML !== element.innerHTML) element.replaceChildren(...fresh.childNodes);
+}
 
 export function fact(change, signed = true) {
   return html("span", { class: "fact" },
@@ -33,7 +39,8 @@ export function fact(change, signed = true) {
 export function button(label, kind, action, attributes = {}) {
   const onclick = (event) => {
     event.stopPropagation();
-    action();
+    // The second click of a double click would fall on the next change, which nobody has seen.
+    if (event.detail < 2) action();
   };
   return html("button", { class: kind, onclick, ...attributes }, label);
 }

@@ -1,9 +1,12 @@
 // The queue, the decisions and the keys. The server holds all that lasts.
 
-import { drawCascade } from "./cascade.js";
-import { $, button, counted, fact, html, keyOf, tag } from "./dom.js";
+import { drawCascade, takesVerdict } from "./cascade.js";
+import { $, button, counted, fact, html, keyOf, show, tag } from "./dom.js";
+import * as outbox from "./outbox.js";
+import { drawPromise } from "./promise.js";
+import { ask } from "./server.js";
 
-const PAGE = 100, MOST_ROWS = 5000, POLL_MILLISECONDS = 3000;
+const PAGE = 100, MOST_ROWS = 5000, POLL_MILLISECONDS = 3000, PATIENCE_MILLISECONDS = 4000;
 const EMPTY = {
   changes: "Nothing is waiting for a decision.",
   sets: "No update set is waiting. To open any event, search for its id and press Enter.",
@@ -11,36 +14,29 @@ const EMPTY = {
 };
 
 const state = {
-  view: "changes", limit: PAGE, rows: [], ticked: new Set(),
-  chosen: null, eventId: null, cascade: null, focusKey: null, inCascade: false,
-  undo: [], unsent: 0, listing: 0,
+  view: "changes", limit: PAGE, rows: [], ticked: new Map(), // ticked rows by id, shown or not
+  chosen: null, eventId: null, cascade: null, focusKey: null, inCascade: false, listing: 0,
 };
-let sending = Promise.resolve();
+const troubles = { server: "", kafka: "" };
 
-async function ask(path, query = {}, body) {
-  // A header carries bytes, so the token goes as UTF-8.
-  const token = String.fromCharCode(...new TextEncoder().encode(sessionStorage.token ?? ""));
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, {
-    method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
-    body: body && JSON.stringify(body),
-  }).catch(() => { throw new Error("RippleKG does not answer"); });
-  if (response.status === 401 && !$("#sign-in").open) $("#sign-in").showModal();
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
+function noteTrouble(part, text) {
+  troubles[part] = text;
+  $("#connection").textContent = troubles.server || troubles.kafka;
+  document.body.classList.toggle("cut-off", Boolean($("#connection").textContent));
 }
 
-function say(text, isError = false) {
-  $("#message").textContent = text;
-  $("#message").className = isError ? "error" : "";
-  $("#undo").hidden = !state.undo.length;
-}
-
-// Redrawing what has not changed would lose the pointer's place and any selected text.
-function show(element, ...children) {
-  const fresh = html("div", {}, children);
-  if (fresh.innerHTML !== element.innerHTML) element.replaceChildren(...fresh.childNodes);
+// A request that hangs is reported long before it is given up.
+async function watched(part, silence, request) {
+  const timer = setTimeout(() => noteTrouble(part, silence), PATIENCE_MILLISECONDS);
+  try {
+    const answer = await request;
+    noteTrouble(part, "");
+    return answer;
+  } catch (error) {
+    noteTrouble(part, error.status ? error.message : silence);
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 const idOf = (row) => (state.view === "sets" ? row.events[0] : keyOf(row.change));
@@ -49,42 +45,20 @@ const chosenRow = () => state.rows.find((row) => idOf(row) === state.chosen);
 async function refresh(chooseFirst = false) {
   const filters = [...new FormData($("#filters"))].filter(([, value]) => value);
   const number = ++state.listing;
-  let listing;
-  try {
-    listing = await ask("queue", [...filters, ["view", state.view], ["limit", state.limit]]);
-    $("#connection").textContent = "";
-  } catch (error) {
-    $("#connection").textContent = error.message;
-    return;
-  }
-  if (number !== state.listing || state.unsent) return;
+  const query = [...filters, ["view", state.view], ["limit", state.limit]];
+  const listing = await watched("server", "RippleKG does not answer", ask("queue", query));
+  if (!listing || number !== state.listing || outbox.isBusy()) return;
   chooseFirst ||= !state.rows.length && !state.eventId;
   state.rows = listing.rows;
-  state.ticked = new Set(state.rows.map(idOf).filter((id) => state.ticked.has(id)));
-  drawPromise(listing.promise);
+  show($("#promise"), drawPromise(listing.promise));
   drawControls(listing);
   if (chooseFirst && !chosenRow()) return choose(state.rows[0]);
   drawRows();
   await loadCascade();
 }
 
-function drawPromise({ target, all, recent, doubts }) {
-  if (target === undefined) return;
-  const percent = (share) => `${(100 * share).toFixed(1)}%`;
-  const figure = (name, value, kind = "") => html("div", { class: `figure ${kind}` }, html("b", {}, value), name);
-  const recall = (name, share) => figure(name, percent(share), share < target ? "error" : "");
-  show($("#promise"),
-    all.recall === undefined
-      ? html("span", { class: "note" }, "Coverage is not measured yet: that takes complete labels")
-      : [html("meter", { value: all.recall, low: target, optimum: 1, "aria-label": "Recall" }),
-        recall(`recall on ${counted(all.cascades, "cascade")} (${percent(all.recall_low)} to ${percent(all.recall_high)})`, all.recall),
-        recent.cascades < all.cascades && recall(`on the last ${recent.cascades}`, recent.recall)],
-    figure("target", percent(target)),
-    all.precision !== undefined && figure("precision", percent(all.precision)),
-    doubts.length ? tag(`not certified: ${doubts.join(", ").replaceAll("_", " ")}`, "warning") : tag("certified", "good"));
-}
-
-function drawControls({ counts, relations, total, rows, starts_after }) {
+function drawControls({ counts, relations, total, rows, starts_after, from_history }) {
+  $("#views span").textContent = from_history ? "Forgotten changes" : "Changes";
   for (const tab of $("#views").children) {
     tab.setAttribute("aria-pressed", tab.dataset.view === state.view);
     tab.querySelector("b").textContent = counts[tab.dataset.view].toLocaleString("en");
@@ -106,20 +80,26 @@ function drawRows() {
   const notes = (row) => state.view === "sets"
     ? `${row.time} · ${counted(row.updates, "update")}, ${row.open} open`
     : state.view === "rejected" ? `rejected for ${counted(row.events.length, "event")}`
+    : row.transaction ? `weight ${row.weight.toFixed(2)} · score ${row.score.toFixed(2)} · transaction ${row.transaction}`
     : `${row.score.toFixed(2)} · ${row.tier} · hop ${row.hop} · ${counted(row.events.length, "trigger")}`;
-  show($("#rows"), state.rows.map((row) => {
-    const id = idOf(row);
+  const pending = outbox.pendingKeys();
+  show($("#rows"), state.rows.map((row, place) => {
+    const id = idOf(row), current = () => state.rows.find((one) => idOf(one) === id);
     const onclick = (event) => {
       event.stopPropagation();
-      tick(id);
+      tick(current());
     };
-    return html("li", { "data-id": id, "aria-current": id === state.chosen && "true",
-      onclick: () => choose(state.rows.find((one) => idOf(one) === id)) },
+    return html("li", { "data-id": id, class: row.choice && "option", "aria-current": id === state.chosen && "true",
+      "aria-busy": pending.has(id) && "true", onclick: () => choose(current()) },
+    row.choice && row.choice !== state.rows[place - 1]?.choice && html("h3", {}, "One of these"),
     state.view !== "sets" && html("input", { type: "checkbox", "aria-label": "Tick", checked: state.ticked.has(id), onclick }),
-    html("div", {}, fact(row.change), html("div", { class: "note" }, notes(row), row.audit && tag("audited"))));
+    html("div", {}, fact(row.change), row.why && html("div", { class: "why" }, row.why),
+      html("div", { class: "note" }, notes(row), row.audit && tag("audited"))));
   }));
-  $("#ticked").textContent = state.ticked.size ? `${state.ticked.size} ticked` : "Tick all that are shown";
-  $("#tick-all").checked = state.ticked.size > 0 && state.ticked.size === state.rows.length;
+  const shown = state.rows.filter((row) => state.ticked.has(idOf(row))).length, hidden = state.ticked.size - shown;
+  $("#ticked").textContent = !state.ticked.size ? "Tick all that are shown"
+    : `${state.ticked.size} ticked${hidden ? `, ${hidden} of them not shown` : ""}`;
+  $("#tick-all").checked = shown > 0 && shown === state.rows.length;
   for (const one of $("#bulk").querySelectorAll("button")) one.disabled = !state.ticked.size;
   drawChosen();
 }
@@ -131,6 +111,7 @@ function drawChosen() {
     html("div", { class: "line" }, html("h2", {}, fact(row.change)),
       state.view === "rejected" ? button("Restore", "", rule(null))
         : [button("Accept", "accept solid", rule("accepted")), button("Reject", "reject solid", rule("rejected"))]),
+    row.why && html("p", { class: "why" }, row.why),
     html("div", { class: "triggers" },
       html("span", { class: "note" }, `The decision holds for ${counted(row.events.length, "event")}:`),
       row.events.map((id, place) => button(row.triggers?.[place] ?? id, "", () => openEvent(id),
@@ -139,18 +120,19 @@ function drawChosen() {
 
 function drawDetail() {
   const { cascade } = state;
-  $("#add").hidden = !cascade;
+  $("#add").hidden = !cascade || cascade.standings.includes("pending");
   $("main").classList.toggle("in-cascade", state.inCascade);
   // The id tells apart the cascades of equal events, whose buttons must not be kept.
   show($("#cascade"), cascade && html("div", { "data-event": cascade.set.event_id },
-    drawCascade(cascade, state.focusKey, { focus, rule: ruleInCascade, complete })));
+    drawCascade(cascade, state.focusKey, outbox.pendingKeys(), { focus, rule: ruleInCascade, complete })));
 }
 
 async function loadCascade() {
   const { eventId } = state;
   const cascade = eventId && await ask("cascade", { event_id: eventId }).catch((error) => {
+    if (error.isPassing) return state.cascade;
     if (eventId === state.eventId) state.eventId = null;
-    say(error.message, true);
+    outbox.say(error.message, true);
   });
   if (state.eventId && eventId !== state.eventId) return;
   state.cascade = state.eventId && cascade;
@@ -159,7 +141,10 @@ async function loadCascade() {
 }
 
 function openEvent(eventId) {
-  if (eventId !== state.eventId) state.cascade = null;
+  if (eventId !== state.eventId) {
+    state.cascade = null;
+    $("#add").reset();
+  }
   state.eventId = eventId;
   drawRows();
   drawDetail();
@@ -170,7 +155,7 @@ async function choose(row) {
   state.chosen = row ? idOf(row) : null;
   state.focusKey = row && state.view !== "sets" ? keyOf(row.change) : null;
   state.inCascade = false;
-  const loading = openEvent(row?.events[0] ?? null);
+  const loading = openEvent((row?.transaction ? row.best_event : row?.events[0]) ?? null);
   $("#detail").scrollTop = 0;
   $("#rows [aria-current]")?.scrollIntoView({ block: "nearest" });
   await loading;
@@ -182,59 +167,53 @@ function focus(key) {
   $(".card[aria-current]")?.scrollIntoView({ block: "nearest" });
 }
 
-function tick(id) {
-  if (!state.ticked.delete(id)) state.ticked.add(id);
+function tick(row) {
+  if (!state.ticked.delete(idOf(row))) state.ticked.set(idOf(row), row);
   drawRows();
 }
 
-// Decisions go out one after another, so the reviewer need not wait between them.
-function decide(decision, done, undoable = true) {
-  state.unsent += 1;
+// Marks what is pending at once, and reads the queue again when nothing is.
+async function settle(sending) {
   state.listing += 1;
-  sending = sending.then(async () => {
-    try {
-      const { events, undo } = await ask("decisions", {}, decision);
-      if (events && undoable) state.undo.push(undo);
-      say(events ? `${done}. Feedback was sent for ${counted(events, "event")}.` : "That was settled already, so nothing was sent.");
-      return true;
-    } catch (error) {
-      say(`Not done: ${error.message}`, true);
-    } finally {
-      if (--state.unsent === 0) refresh(!state.eventId || (state.view !== "sets" && !state.inCascade));
-    }
-  });
-  return sending;
+  drawRows();
+  drawDetail();
+  const failure = await sending;
+  if (!outbox.isBusy()) refresh(!state.eventId || (state.view !== "sets" && !state.inCascade));
+  return failure;
 }
 
-const worded = (verdict, count) =>
-  `${{ accepted: "Accepted", rejected: "Rejected" }[verdict] ?? "Took back the verdict on"} ${counted(count, "change")}`;
-
-function ruleOnRows(rows, verdict) {
+function ruleOnRows(wanted, verdict) {
+  const before = outbox.pendingKeys(), rows = wanted.filter((row) => row && !before.has(idOf(row)));
   if (!rows.length) return;
-  decide({ rulings: rows.map(({ change }) => ({ change, verdict })) }, worded(verdict, rows.length));
-  const later = state.rows.slice(Math.max(state.rows.indexOf(chosenRow()), 0));
-  state.rows = state.rows.filter((row) => !rows.includes(row));
   rows.forEach((row) => state.ticked.delete(idOf(row)));
-  choose(later.find((row) => !rows.includes(row)) ?? state.rows.at(-1));
+  settle(outbox.rule(rows.map(({ change }) => ({ change, verdict })))).then(drawRows);
+  const pending = outbox.pendingKeys(), taken = new Set(rows.map((row) => verdict === "accepted" && row.choice));
+  const isLeft = (row) => !pending.has(idOf(row)) && !(row.choice && taken.has(row.choice));
+  const later = state.rows.slice(Math.max(state.rows.indexOf(chosenRow()), 0));
+  choose(later.find(isLeft) ?? state.rows.findLast(isLeft));
 }
 
+function standingOf(key) {
+  const { set, standings, added } = state.cascade;
+  return standings[set.updates.findIndex((update) => keyOf(update) === key)]
+    ?? (added.some((change) => keyOf(change) === key) ? "accepted" : undefined);
+}
+
+// Each ruling says which verdict the reviewer saw, so that it overwrites nobody else's.
 function ruleInCascade(changes, verdict) {
   const event_id = state.cascade.set.event_id;
+  const rulings = changes.map((change) => {
+    const seen = standingOf(keyOf(change));
+    return { change, verdict, event_id, replaces: seen === "accepted" || seen === "rejected" ? seen : null };
+  });
   state.inCascade = true;
-  return decide({ rulings: changes.map((change) => ({ change, verdict, event_id })) }, worded(verdict, changes.length));
+  return settle(outbox.rule(rulings));
 }
 
-function complete(flag) {
-  decide({ complete: { [state.cascade.set.event_id]: flag } }, flag ? "Marked as complete" : "Marked as partial");
-}
+const complete = (flag) => settle(outbox.markComplete(state.cascade.set.event_id, flag));
+const undo = () => settle(outbox.undo());
 
-async function undo() {
-  await sending;
-  const last = state.undo.pop();
-  if (last && !await decide(last, "Undone", false)) state.undo.push(last);
-}
-
-const tickedRows = () => state.rows.filter((row) => state.ticked.has(idOf(row)));
+const tickedRows = () => [...state.ticked.values()];
 const cardKeys = () => [...document.querySelectorAll(".card[data-key]")].map((card) => card.dataset.key);
 const beside = (items, item, step) => items[items.indexOf(item) + step] ?? item;
 
@@ -246,10 +225,10 @@ function move(step) {
 function ruleByKey(verdict) {
   if (state.inCascade || state.view === "sets") {
     if (!cardKeys().includes(state.focusKey)) return;
-    ruleInCascade([JSON.parse(state.focusKey)], verdict);
+    if (takesVerdict(standingOf(state.focusKey))) ruleInCascade([JSON.parse(state.focusKey)], verdict);
     move(1);
   } else if (state.view === "changes") {
-    ruleOnRows(state.ticked.size ? tickedRows() : [chosenRow()].filter(Boolean), verdict);
+    ruleOnRows(state.ticked.size ? tickedRows() : [chosenRow()], verdict);
   }
 }
 
@@ -258,10 +237,10 @@ const KEYS = {
   k: () => move(-1),
   a: () => ruleByKey("accepted"),
   r: () => ruleByKey("rejected"),
-  x: () => state.view !== "sets" && chosenRow() && tick(state.chosen),
+  x: () => state.view !== "sets" && chosenRow() && tick(chosenRow()),
   u: undo,
   n: () => $("#add").subject.focus(),
-  c: () => state.cascade && complete(true),
+  c: () => state.cascade && !state.cascade.from_history && complete(true),
   "[": () => chosenRow() && openEvent(beside(chosenRow().events, state.eventId, -1)),
   "]": () => chosenRow() && openEvent(beside(chosenRow().events, state.eventId, 1)),
   "/": () => $("#filters").text.focus(),
@@ -273,7 +252,7 @@ const KEYS = {
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (event.metaKey || (event.ctrlKey && !event.altKey) || $("dialog[open]")) return;
-  if (target.matches("input:not([type=checkbox]), select")) {
+  if (target.matches("input:not([type=checkbox]), select, #add input")) {
     if (key === "Escape") target.blur();
   } else if (key in KEYS && !(key === "Enter" && target.matches("button:focus-visible"))) {
     event.preventDefault();
@@ -284,7 +263,7 @@ document.addEventListener("keydown", (event) => {
 
 for (const tab of $("#views").children) {
   tab.onclick = () => {
-    Object.assign(state, { view: tab.dataset.view, limit: PAGE, rows: [], ticked: new Set() });
+    Object.assign(state, { view: tab.dataset.view, limit: PAGE, rows: [], ticked: new Map() });
     tab.blur();
     choose();
     refresh(true);
@@ -292,47 +271,64 @@ for (const tab of $("#views").children) {
 }
 $("#filters").oninput = () => refresh(true);
 $("#filters").onsubmit = (event) => event.preventDefault();
-$("#filters").text.onkeydown = ({ key, target }) => {
+$("#filters").text.onkeydown = async ({ key, target }) => {
   if (key !== "Enter") return;
   target.blur();
-  if (state.rows.length || !target.value) return;
+  const eventId = target.value.trim();
+  await refresh(true);
+  // An event with this very id goes before the rows that only contain the text.
+  const exists = () => ask("cascade", { event_id: eventId }).then(() => true, () => false);
+  if (!eventId || (state.rows.length && !await exists())) return;
   state.listing += 1;
   Object.assign(state, { chosen: null, focusKey: null, inCascade: true });
-  openEvent(target.value.trim());
+  openEvent(eventId);
 };
 $("#more").onclick = () => {
   state.limit = Math.min(state.limit * 3, MOST_ROWS);
   refresh();
 };
 $("#tick-all").onclick = ({ target }) => {
-  state.ticked = new Set(target.checked ? state.rows.map(idOf) : []);
+  state.ticked = new Map(target.checked ? state.rows.map((row) => [idOf(row), row]) : []);
   drawRows();
 };
 $("#accept-ticked").onclick = () => ruleOnRows(tickedRows(), "accepted");
 $("#reject-ticked").onclick = () => ruleOnRows(tickedRows(), "rejected");
 $("#restore-ticked").onclick = () => ruleOnRows(tickedRows(), null);
-$("#undo").onclick = undo;
+$("#undo").onclick = ({ detail }) => detail < 2 && undo();
 $("#show-keys").onclick = KEYS["?"];
 $("#add").oninput = async ({ target }) => {
   if (!target.list) return;
-  const names = await ask("names", { kind: target.name, text: target.value.trim() });
+  $("#add").new_names.checked = false;
+  const names = await ask("names", { kind: target.name, text: target.value.trim() }).catch(() => []);
   show(target.list, names.map((name) => html("option", { value: name })));
 };
+$("#add").onreset = () => { $("#new-names").hidden = true; };
 $("#add").onsubmit = async (event) => {
   event.preventDefault();
-  const change = Object.fromEntries([...new FormData($("#add"))].map(([name, text]) => [name, text.trim()]));
-  if (await ruleInCascade([change], "accepted")) {
+  const { new_names, ...change } = Object.fromEntries([...new FormData($("#add"))].map(([name, text]) => [name, text.trim()]));
+  const ruling = { change, verdict: "accepted", event_id: state.cascade.set.event_id };
+  const isUnknownName = (error) => error.status === 422;
+  state.inCascade = true;
+  const failure = await settle(outbox.rule([ruling], { new_names: Boolean(new_names) }, isUnknownName));
+  if (!failure) {
     $("#add").reset();
     document.activeElement.blur();
+  } else if (isUnknownName(failure)) {
+    $("#new-names").hidden = false;
+    $("#add").new_names.focus();
   }
 };
 $("#sign-in form").onsubmit = ({ target }) => {
   sessionStorage.token = target.token.value;
   refresh(true);
 };
-window.onbeforeunload = (event) => (state.unsent ? event.preventDefault() : undefined);
 
-for (;;) {
-  if (!document.hidden && !state.unsent && !$("#sign-in").open) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+async function poll(action) {
+  for (;;) {
+    if (!document.hidden && !$("#sign-in").open) await action();
+    await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+  }
 }
+
+poll(refresh);
+poll(() => watched("kafka", "Kafka does not answer, so nothing can be saved", ask("log")));

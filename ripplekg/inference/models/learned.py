@@ -1,14 +1,28 @@
-"""What a model has learned."""
+"""What a model has learned, and what it has found."""
 
+from collections import defaultdict
 from pathlib import Path
 from string import ascii_uppercase
 
 from ripplekg.errors import RippleError
 from ripplekg.inference.cascade.patterns import Atom, Pattern
 from ripplekg.inference.cascade.rule_table import ANY, FIRST_CONSTANT, OTHER, Rule
+from ripplekg.inference.cochange.engine import CochangeCard, card_in
+from ripplekg.inference.cochange.workspace import SUBJECT
 from ripplekg.inference.models.model import spec_in
+from ripplekg.messages import Op
+from ripplekg.settings import Settings
+from ripplekg.storage.index import OUT
+from ripplekg.storage.questions.endings import EndRule
+from ripplekg.storage.questions.forgotten import Findings, forgotten_now
+from ripplekg.storage.questions.reading import read
 from ripplekg.storage.questions.text import SIGNS, printable
 from ripplekg.storage.registry import Registry
+
+_LEAST_SHARE = 0.05
+_SEQUELS_HEADING = """\
+# What changes together: how often such a change came later in the event's transaction.
+# The model picks each ? from the graph and its history, also by the patterns below."""
 
 
 def relations_in(pattern: Pattern) -> list[str]:
@@ -18,16 +32,51 @@ def relations_in(pattern: Pattern) -> list[str]:
 
 def patterns_of(home: Path, version: str | None, relation: str | None) -> list[Pattern]:
     """Those of a model (the chosen one, if none is named), with the best supported first."""
-    registry = Registry(home)
-    if not (version := version or registry.chosen()):
-        raise RippleError(f"{home} has no model: run `ripplekg train`, or give another --home")
-    spec = spec_in(registry.verified(version))
+    spec = spec_in(_folder_of(home, version))
     patterns = [
         pattern
         for pattern in (*spec.patterns, *(one for one in spec.rules if one.role != "supports"))
         if relation is None or relation.casefold() in map(str.casefold, relations_in(pattern))
     ]
     return sorted(patterns, key=lambda pattern: (-pattern.support, -pattern.confidence))
+
+
+def sequels_text(home: Path, version: str | None, relation: str | None) -> str:
+    """For a co-change model, the kinds of change that most often follow each kind of event."""
+    card = _card_of(_folder_of(home, version))
+    by_event: dict[tuple[Op, str], list[str]] = defaultdict(list)
+    for one in card.sequels if card else ():
+        names = one.after_relation.casefold(), one.relation.casefold()
+        if one.share >= _LEAST_SHARE and (relation is None or relation.casefold() in names):
+            anchor = "A" if one.anchor == SUBJECT else "B"
+            subject, object = (anchor, "?") if one.direction == OUT else ("?", anchor)
+            change = f"{SIGNS[one.op]} {subject} --[{printable(one.relation)}]--> {object}"
+            by_event[one.after_op, one.after_relation].append(f"  {one.share:4.0%}  {change}")
+    blocks = [
+        "\n".join([f"after {SIGNS[op]} A --[{printable(name)}]--> B", *lines])
+        for (op, name), lines in sorted(by_event.items(), key=lambda item: item[0][::-1])
+    ]
+    return "\n\n".join([_SEQUELS_HEADING, *blocks]) + "\n" if blocks else ""
+
+
+def forgotten_in(home: Path, settings: Settings, transaction: str | None) -> Findings:
+    """A home's forgotten changes. Unless `follow` is set, it is that of the chosen model."""
+    rule, registry = EndRule.of(settings), Registry(home)
+    if rule.follow is None and (version := registry.chosen()):
+        card = _card_of(registry.folder / version)
+        rule = rule._replace(follow=card.follow if card and card.follow else None)
+    return read(home, lambda db: forgotten_now(db, rule, transaction))
+
+
+def _folder_of(home: Path, version: str | None) -> Path:
+    registry = Registry(home)
+    if not (version := version or registry.chosen()):
+        raise RippleError(f"{home} has no model: run `ripplekg train`, or give another --home")
+    return registry.verified(version)
+
+
+def _card_of(folder: Path) -> CochangeCard | None:
+    return card_in(folder / "scorer") if spec_in(folder).scorer == "cochange" else None
 
 
 def rule_text(pattern: Pattern) -> str:

@@ -1,33 +1,21 @@
-"""Update sets as text for people."""
+"""Update sets and forgotten changes as text for people."""
 
-from msgspec import UNSET
-
-from ripplekg.messages import Guarantee, UpdateSet
-from ripplekg.storage.questions.text import SIGNS, fact_text, printable
-
-
-def promise_text(guarantee: Guarantee) -> str:
-    if guarantee.certified:
-        return "certified"
-    floor = guarantee.recall_at_least
-    return f"recall at least {floor:.2f}" if floor else "not certified"
+from ripplekg.messages import UpdateSet
+from ripplekg.storage.questions.forgotten import Forgotten
+from ripplekg.storage.questions.text import SIGNS, fact_text, printable, promise_text, update_line
 
 
 def describe(update_set: UpdateSet, most: int = 12) -> str:
     """The event, then up to `most` of its updates, each with the facts behind it."""
-    event, updates = update_set.event, update_set.updates
+    event, updates, guarantee = update_set.event, update_set.updates, update_set.guarantee
     notes = [f"{len(updates)} update{'' if len(updates) == 1 else 's'}"]
-    notes.append(promise_text(update_set.guarantee))
+    notes.append("certified" if guarantee.certified else promise_text(guarantee))
     if update_set.truncated:
         notes.append("truncated")
     lines = [f"{event.time}  {SIGNS[event.op]} {fact_text(event)}  ({', '.join(notes)})"]
     for update in updates[:most]:
         indent = "  " * update.hop
-        choice = "" if update.choice is UNSET else f", choice {update.choice}"
-        lines.append(
-            f"{indent}{SIGNS[update.op]} {fact_text(update)}"
-            f"  (hop {update.hop}, {update.score:.2f}, {update.tier}{choice})"
-        )
+        lines.append(indent + update_line(update))
         if update.why:
             lines.append(f"{indent}    {printable(update.why)}")
         for reason in update.because:
@@ -41,3 +29,19 @@ def describe(update_set: UpdateSet, most: int = 12) -> str:
         names = [printable(expected.object) for expected in update_set.forecast.objects]
         lines.append(f"  next time: {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}")
     return "\n".join(lines)
+
+
+def describe_forgotten(one: Forgotten) -> str:
+    """The change, the event that proposed it, and the evidence."""
+    event, choice = one.event, f", choice {one.choice}" if one.choice else ""
+    transaction = f"transaction {one.transaction}, " if one.transaction else ""
+    source = printable(f"{transaction}event {event.id}, {event.time}")
+    figures = f"weight {one.weight:.2f}, score {one.score:.2f}"
+    supports = [reason for reason in one.because if reason.role == "support"]
+    lines = [
+        f"{SIGNS[one.op]} {fact_text(one)}  ({figures}{choice})",
+        f"after {SIGNS[event.op]} {fact_text(event)}  ({source})",
+        *([f"why: {printable(one.why)}"] if one.why else []),
+        *(f"given {fact_text(reason)}" for reason in supports),
+    ]
+    return "\n    ".join(lines)

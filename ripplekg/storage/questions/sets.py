@@ -1,19 +1,21 @@
 """The update sets that were published, and what became of them."""
 
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Literal, Protocol
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from ripplekg.errors import RippleError
-from ripplekg.messages import Change, Event, Feedback, Op, Reason, Update, UpdateSet, encoder
+from ripplekg.messages import Activation, Doubt, Feedback, Op, Update, UpdateSet, encoder
 from ripplekg.storage.long_values import whole
 from ripplekg.storage.questions.reading import Database
 from ripplekg.storage.set_blocks import SetBlock, sets_in
 
 Key = tuple[Op, str, str, str]
 Verdict = Literal["accepted", "rejected"]
+Said = Mapping[str, tuple[int, Feedback]]  # by event id: the feedback that stands, with its seq
 
 decode_set = msgspec.json.Decoder(UpdateSet).decode
 
@@ -33,7 +35,12 @@ _LAST_FEEDBACK = """
 SELECT body FROM feedback
 WHERE seq = (SELECT max(seq) FROM feedback WHERE event_id = ? AND seq > ? AND NOT automatic)
 """
-
+_ACTIVATION = "SELECT body FROM activations WHERE seq <= ? ORDER BY seq DESC LIMIT 1"
+_ALL_SAID = """
+SELECT seq, body FROM (FROM feedback WHERE NOT automatic) AS said
+ANTI JOIN retractions AS undo ON undo.event_id = said.event_id AND undo.seq > said.seq
+QUALIFY seq = max(seq) OVER (PARTITION BY event_id)
+"""
 
 # The stores are let go before the chosen sets are read.
 _KEEP_PIECES = """
@@ -43,12 +50,27 @@ CREATE OR REPLACE VIEW pieces AS FROM kept
 """
 
 
+class AnyFact(Protocol):
+    @property
+    def subject(self) -> str: ...
+    @property
+    def relation(self) -> str: ...
+    @property
+    def object(self) -> str: ...
+
+
+class AnyChange(AnyFact, Protocol):
+    @property
+    def op(self) -> Op: ...
+
+
 class Explanation(Struct):
     """An event's update set, and the feedback on it that stands, if there is any."""
 
     update_set: UpdateSet
     feedback: Feedback | None
     retracted: bool
+    doubts: tuple[Doubt, ...] = ()  # those of the activation under which it was published
 
 
 def has_updates(body: bytes) -> bool:
@@ -56,8 +78,17 @@ def has_updates(body: bytes) -> bool:
     return b'"tier":"' in body
 
 
-def key_of(change: Change | Event | Reason | Update) -> Key:
+def key_of(change: AnyChange) -> Key:
     return change.op, change.subject, change.relation, change.object
+
+
+def choices_in(updates: Iterable[Update]) -> list[list[Key]]:
+    """The groups of one set's updates that exclude each other."""
+    choices: dict[int, list[Key]] = defaultdict(list)
+    for update in updates:
+        if update.choice is not UNSET:
+            choices[update.choice].append(key_of(update))
+    return list(choices.values())
 
 
 def verdicts_on(proposed: Iterable[Update], feedback: Feedback | None) -> dict[Key, Verdict]:
@@ -90,6 +121,24 @@ def published_set(db: Database, event_id: str) -> UpdateSet:
     return decode_set(bodies[seq])
 
 
+def proposing_sets(db: Database, seqs: Collection[int]) -> list[UpdateSet]:
+    """The stored sets at these seqs that have updates, in the order of the log."""
+    span = [min(seqs, default=0), max(seqs, default=0)]
+    blocks = db.execute("FROM update_sets WHERE last_seq >= ? AND first_seq <= ?", span).fetchall()
+    bodies = {
+        seq: body
+        for seq, body in sets_in(whole(db, blocks, -1))
+        if seq in seqs and has_updates(body)
+    }
+    return [decode_set(bodies[seq]) for seq in sorted(bodies)]
+
+
+def said_in(db: Database) -> Said:
+    rows = whole(db, db.execute(_ALL_SAID).fetchall(), 1)
+    said = ((seq, msgspec.json.decode(body, type=Feedback)) for seq, body in rows)
+    return {feedback.event_id: (seq, feedback) for seq, feedback in said}
+
+
 def explanation_of(db: Database, event_id: str) -> Explanation:
     published = published_set(db, event_id)
     since = [event_id, published.seq]
@@ -97,7 +146,9 @@ def explanation_of(db: Database, event_id: str) -> Explanation:
     undone = db.execute("FROM retractions WHERE event_id = ? AND seq > ?", since).fetchall()
     retracted = bool(undone)
     feedback = msgspec.json.decode(said[0][0], type=Feedback) if said and not retracted else None
-    return Explanation(published, feedback, retracted)
+    active = db.execute(_ACTIVATION, [published.seq]).fetchall()
+    doubts = msgspec.json.decode(active[0][0], type=Activation).doubts if active else ()
+    return Explanation(published, feedback, retracted, doubts)
 
 
 def published_sets(db: Database, until_seq: int, empty_too: bool) -> Iterator[UpdateSet]:

@@ -1,23 +1,33 @@
 """Answers as text for a terminal."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Protocol
 
-from ripplekg.messages import Update, encoder
+from msgspec import UNSET
+
+from ripplekg.messages import Doubt, Guarantee, Update, encoder
 from ripplekg.storage.questions.facts import Assertion, Fact
-from ripplekg.storage.questions.sets import Explanation, Key, key_of, verdicts_on
+from ripplekg.storage.questions.sets import (
+    AnyFact,
+    Explanation,
+    Key,
+    choices_in,
+    key_of,
+    verdicts_on,
+)
 
 SIGNS = {"add": "+", "delete": "-", "withdraw": "x"}
-
-
-class _Named(Protocol):
-    @property
-    def subject(self) -> str: ...
-    @property
-    def relation(self) -> str: ...
-    @property
-    def object(self) -> str: ...
+DOUBT_TEXTS: dict[Doubt, str] = {
+    "no_model": "no model has been trained yet",
+    "not_calibrated": "calibration could not show that the target is met",
+    "foreign_graph": "the model was made for another graph",
+    "alarm": "recall has fallen below what was promised",
+    "saturated": "even the loosest thresholds miss too much",
+    "rules_changed": "the rule pack has changed since the model was made",
+    "stale_labels": "the latest label is too old",
+    "no_trainer": "no trainer is watching the promise",
+}
 
 
 def printable(text: str) -> str:
@@ -25,8 +35,26 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def fact_text(fact: _Named) -> str:
+def fact_text(fact: AnyFact) -> str:
     return printable(f"{fact.subject} --[{fact.relation}]--> {fact.object}")
+
+
+def promise_text(guarantee: Guarantee) -> str:
+    floors = {"recall": guarantee.recall_at_least, "precision": guarantee.precision_at_least}
+    parts = [f"certified for recall {1 - guarantee.alpha:g}"] if guarantee.certified else []
+    # Rounded down, so that no more is shown than is promised.
+    parts += [
+        f"{name} at least {math.floor(100 * floor + 1e-9) / 100:.2f}"
+        for name, floor in floors.items()
+        if floor
+    ]
+    return ", ".join(parts) or "not certified"
+
+
+def update_line(update: Update, verdict: str | None = None) -> str:
+    choice = None if update.choice is UNSET else f"choice {update.choice}"
+    notes = [f"hop {update.hop}", f"{update.score:.2f}", update.tier, choice, verdict]
+    return f"{SIGNS[update.op]} {fact_text(update)}  ({', '.join(filter(None, notes))})"
 
 
 def dated_line(row: Fact | Assertion) -> str:
@@ -51,30 +79,35 @@ def cascade_tree(explanation: Explanation) -> str:
     def branches(parent: Key | None, indent: str) -> Iterator[str]:
         for update in children[parent]:
             key, is_last = key_of(update), update is children[parent][-1]
-            notes = [f"hop {update.hop}", f"{update.score:.2f}", update.tier, verdicts.get(key)]
-            yield (
-                f"{indent}{'└─' if is_last else '├─'} {SIGNS[update.op]} {fact_text(update)}"
-                f"  ({', '.join(filter(None, notes))})"
-            )
+            yield f"{indent}{'└─' if is_last else '├─'} {update_line(update, verdicts.get(key))}"
             below = indent + ("   " if is_last else "│  ")
+            aside = below + ("│" if children[key] else " ")
+            if update.why:
+                yield f"{aside} {printable(update.why)}"
             for reason in update.because:
                 if reason.role == "support":
-                    yield f"{below}{'│' if children[key] else ' '} given {fact_text(reason)}"
+                    yield f"{aside} given {fact_text(reason)}"
             yield from branches(key, below)
 
-    promise = f"certified for recall {1 - guarantee.alpha:g}"
     lines = [
         printable(f"Event {event.id} of {event.time}: seq {published.seq},")
         + f" model {published.model or 'none'}, "
-        + (promise if guarantee.certified else "not certified")
+        + promise_text(guarantee)
         + (", truncated" if published.truncated else "")
         + (", since retracted" if explanation.retracted else "")
     ]
+    if explanation.doubts:
+        reasons = "; ".join(DOUBT_TEXTS[doubt] for doubt in explanation.doubts)
+        lines.append(f"Not certified, since {reasons}.")
+    if event.transaction:
+        lines.append(f"Transaction: {printable(event.transaction)}")
     if event.text:
         lines.append(f"Text: {printable(event.text)}")
     if event.meta:
         lines.append(f"Meta: {printable(encoder.encode(event.meta).decode())}")
     lines += [f"{SIGNS[event.op]} {fact_text(event)}", *branches(None, "")]
+    if choices_in(published.updates):
+        lines.append("The updates of one choice exclude each other.")
     if not published.updates:
         lines.append("No update was proposed.")
     for change in feedback.updates if feedback else ():
