@@ -8,6 +8,7 @@ from operator import attrgetter
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import UNSET
 from xxhash import xxh3_128_digest
 
 from ripplekg.messages import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, Event, encoder
@@ -78,7 +79,8 @@ def job_of(lines: Sequence[int], events: list[Event], is_dump: bool = False) -> 
     }
     fields["id"] = pc.if_else(pc.equal(fields["id"], ""), NULL, fields["id"])
     for name in _OPTIONAL:
-        fields[name] = pa.array([one or None for one in map(attrgetter(name), events)], pa.string())
+        if (cells := list(map(attrgetter(name), events))).count(UNSET) < len(cells):
+            fields[name] = pa.array([cell or None for cell in cells], pa.string())
     metas = [event.meta if type(event.meta) is dict else None for event in events]
     meta = None
     if metas.count(None) < len(metas):

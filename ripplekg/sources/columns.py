@@ -30,7 +30,7 @@ def cleaned(column: pa.Array, blanks: tuple[str, ...]) -> pa.Array:
 
 
 def nulled(column: pa.Array, blanks: tuple[str, ...]) -> pa.Array:
-    is_blank = pc.is_in(column, pa.array(blanks))
+    is_blank = pc.is_in(column, pa.array(blanks)) if blanks[1:] else pc.equal(column, blanks[0])
     return pc.if_else(is_blank, NULL, column) if is_blank.true_count else column
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ripplekg.sources.row_facts import Row, RowFacts, Triple
+from ripplekg.messages import Event, Op
+from ripplekg.sources.row_facts import Row, RowFacts, TableFacts, Triple
 from ripplekg.sources.validation import InvalidMessage
 from ripplekg.times import format_time
 
@@ -19,49 +20,52 @@ def is_notice(message: dict[str, Any]) -> bool:
     return is_boundary or message.keys() == {"ts_ms"} or message.keys() >= {"source", "ddl"}
 
 
-def events_of_change(change: dict[str, Any], rows: RowFacts) -> list[dict[str, Any]]:
+def events_of_change(change: dict[str, Any], rows: RowFacts) -> list[Event]:
     """A delete for each fact that only the old row has, and an add for each of only the new."""
     op, source = change["op"], change["source"]
-    table = f"{source.get('schema') or source.get('db') or ''}.{source.get('table')}".lstrip(".")
-    if op == "m" or rows.ignores(table):  # m: a message that an application has logged
+    try:
+        table = rows.table(source.get("schema") or source.get("db"), source.get("table"))
+    except TypeError:
+        raise InvalidMessage("source: its schema and table must be names", "source") from None
+    if op == "m" or table.is_ignored:  # m: a message that an application has logged
         return []
-    if op == "t":
-        raise InvalidMessage(f"{table} was truncated, and its rows are not named: use DELETE", "op")
-    if op not in ("r", "c", "u", "d"):
+    changes: list[tuple[Op, Triple]]
+    if op == "c" or op == "r":
+        changes = [("add", fact) for fact in table.of(_row(change, "after", table.name))]
+    elif op == "d":
+        old = table.of(before := _row(change, "before", table.name))
+        if table.is_only_a_key(before, old):
+            raise _no_old_row(table.name)
+        changes = [("delete", fact) for fact in old]
+    elif op == "u":
+        changes = _difference(change, table)
+    elif op == "t":
+        reason = f"{table.name} was truncated, and its rows are not named: use DELETE"
+        raise InvalidMessage(reason, "op")
+    else:
         raise InvalidMessage("op: a change event has r, c, u or d", "op", op)
-    old: list[Triple] = []
-    new: list[Triple] = []
-    before: Row = {}
-    if op in "ud":
-        before = _row(change, "before", table)
-        if op == "d" and rows.is_only_a_key(table, before):
-            raise _no_old_row(table)
-        old = rows.of(table, before)
-    if op != "d":
-        after = _row(change, "after", table)
-        if _UNCHANGED in after.values():
-            after = {k: before.get(k) if v == _UNCHANGED else v for k, v in after.items()}
-        new = rows.of(table, after)
     # A snapshot's rows are a dump: they were not made together.
-    time, transaction = _time_of(change), None if op == "r" else _transaction_of(change)
+    time, name = _time_of(change), None if op == "r" else _transaction_of(change)
     return [
-        {
-            "op": kind,
-            "subject": fact[0],
-            "relation": fact[1],
-            "object": fact[2],
-            "time": time,
-            "transaction": transaction,
-        }
-        for kind, facts, kept in (("delete", old, new), ("add", new, old))
-        for fact in facts
-        if fact not in kept
+        Event(
+            op=kind, subject=subject, relation=relation, object=object, time=time, transaction=name
+        )
+        for kind, (subject, relation, object) in changes
     ]
+
+
+def _difference(update: dict[str, Any], table: TableFacts) -> list[tuple[Op, Triple]]:
+    before, after = _row(update, "before", table.name), _row(update, "after", table.name)
+    if _UNCHANGED in after.values():
+        after = {k: before.get(k) if v == _UNCHANGED else v for k, v in after.items()}
+    old, new = table.of(before), table.of(after)
+    deletes: list[tuple[Op, Triple]] = [("delete", fact) for fact in old if fact not in new]
+    return [*deletes, *(("add", fact) for fact in new if fact not in old)]
 
 
 def _row(change: dict[str, Any], side: str, table: str) -> Row:
     row = change.get(side)
-    if isinstance(row, dict):
+    if type(row) is dict:
         return row
     if row is None and side == "before":
         raise _no_old_row(table)

@@ -7,7 +7,9 @@ from base64 import b64decode
 from decimal import Decimal
 from typing import Any
 
-from ripplekg.messages import Entry
+from msgspec import to_builtins
+
+from ripplekg.messages import Entry, Event
 from ripplekg.sources import debezium
 from ripplekg.sources.row_facts import RowFacts
 from ripplekg.sources.validation import InvalidMessage, decode_json, entry_from
@@ -22,18 +24,23 @@ _TIME_UNITS = {
     "io.debezium.time.MicroTimestamp": 1000,
     "io.debezium.time.NanoTimestamp": 1,
 }
+_ENVELOPE = {"schema", "payload"}
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 
-def entries_in(message: Any, latest: int, rows: RowFacts) -> list[Entry]:
+def entries_in(message: Any, latest: int, rows: RowFacts, at: str | None = None) -> list[Entry]:
     """The events and feedback in one parsed message, wrapped or not. All are valid, or none."""
-    return [entry_from(one, latest) for one in unwrapped(message, rows)]
+    inside = unwrapped(rows, at, message)
+    return [entry_from(to_builtins(one) if type(one) is Event else one, latest) for one in inside]
 
 
-def unwrapped(message: Any, rows: RowFacts) -> list[Any]:
-    """The messages of our own that one stands for, not yet checked. A tombstone has none."""
-    if is_connect := type(message) is dict and message.keys() == {"schema", "payload"}:
+def unwrapped(rows: RowFacts, at: str | None, message: Any) -> list[Any]:
+    """The messages of our own that one stands for, as events or parsed JSON, not yet checked.
+
+    A tombstone has none. `at` is the time of events that have none.
+    """
+    if is_connect := type(message) is dict and len(message) == 2 and message.keys() == _ENVELOPE:
         message = _payload_of(message)
     if type(message) is not dict:
         return [] if message is None else [message]
@@ -41,8 +48,9 @@ def unwrapped(message: Any, rows: RowFacts) -> list[Any]:
         return debezium.events_of_change(message, rows)
     if debezium.is_notice(message):
         return []
-    # Connect writes a null for each optional field that has no value.
-    return [{k: v for k, v in message.items() if v is not None} if is_connect else message]
+    if is_connect:  # it writes a null for each optional field that has no value
+        message = {name: value for name, value in message.items() if value is not None}
+    return [{"time": at} | message if at else message]
 
 
 def _payload_of(envelope: dict[str, Any]) -> Any:

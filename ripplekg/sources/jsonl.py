@@ -10,16 +10,15 @@ import msgspec
 
 from ripplekg.messages import Entry, Event
 from ripplekg.sources.batches import BATCH_BYTES
-from ripplekg.sources.envelopes import unwrapped
+from ripplekg.sources.envelopes import entries_in, unwrapped
 from ripplekg.sources.files import JSON_SUFFIXES, File
 from ripplekg.sources.options import ReadOptions
 from ripplekg.sources.row_facts import RowFacts
 from ripplekg.sources.skips import Skips
-from ripplekg.sources.validation import InvalidMessage, decode_json, entry_from
+from ripplekg.sources.validation import InvalidMessage, decode_json
 
 # Some of a file's messages, and the line of each. Its events may have yet to be checked.
 Entries = tuple[Sequence[int], Sequence[Entry]]
-_Unwrap = Callable[[Any], list[Any]]
 
 decode_events = msgspec.json.Decoder(Event).decode_lines
 
@@ -42,8 +41,10 @@ def json_entries(
     file: File, options: ReadOptions, skips: Skips, at: str | None = None
 ) -> Iterator[Entries]:
     """`at` is the time of events that have none."""
-    unwrap = partial(_unwrapped, RowFacts(options.mapping, options.columns), at)
-    line_by_line = partial(_line_by_line, file, unwrap, options.latest(), skips)
+    rows = RowFacts(options.mapping, options.columns)
+    unwrap = partial(unwrapped, rows, at)
+    read = partial(entries_in, latest=options.latest(), rows=rows, at=at)
+    line_by_line = partial(_line_by_line, file, read, skips)
     # Bytes that are no text spoil only their own line.
     texts = file.blocks(BATCH_BYTES // 2, "surrogateescape")
     blocks = (text.encode("utf-8", "surrogateescape") for text in texts)
@@ -60,13 +61,6 @@ def json_entries(
         )
 
 
-def _unwrapped(rows: RowFacts, at: str | None, message: Any) -> list[Any]:
-    messages = unwrapped(message, rows)
-    if at:
-        return [{"time": at} | one if type(one) is dict else one for one in messages]
-    return messages
-
-
 def _plain_events(lines: range, block: bytes) -> Entries | None:
     """The fastest way, for a block with one event on each line."""
     with suppress(ValueError, RecursionError):
@@ -75,17 +69,22 @@ def _plain_events(lines: range, block: bytes) -> Entries | None:
     return None
 
 
-def _wrapped_events(lines: range, block: bytes, unwrap: _Unwrap) -> Entries | None:
+def _wrapped_events(
+    lines: range, block: bytes, unwrap: Callable[[Any], list[Any]]
+) -> Entries | None:
     """The next fastest, for a block with no fault and no feedback."""
     with suppress(ValueError, RecursionError):
-        inside = [unwrap(msgspec.json.decode(line)) if line else [] for line in block.splitlines()]
-        numbers = [line for line, messages in zip(lines, inside, strict=True) for _ in messages]
-        return numbers, msgspec.convert([one for some in inside for one in some], list[Event])
+        numbers, messages = list[int](), list[Any]()
+        for number, line in enumerate(block.split(b"\n"), lines.start):
+            for message in unwrap(msgspec.json.decode(line)) if line else ():
+                numbers.append(number)
+                messages.append(message)
+        return numbers, msgspec.convert(messages, list[Event])
     return None
 
 
 def _line_by_line(
-    file: File, unwrap: _Unwrap, latest: int, skips: Skips, lines: dict[int, bytes]
+    file: File, read: Callable[[Any], list[Entry]], skips: Skips, lines: dict[int, bytes]
 ) -> Entries:
     numbers, entries = list[int](), list[Entry]()
     for number, line in lines.items():
@@ -96,7 +95,7 @@ def _line_by_line(
             continue
         for message in parsed if isinstance(parsed, list) else [parsed]:
             try:
-                inside = [entry_from(one, latest) for one in unwrap(message)]
+                inside = read(message)
             except InvalidMessage as error:
                 skips.add_invalid(file.name, number, error, _shown(message, line, parsed))
             else:

@@ -16,8 +16,6 @@ from ripplekg.sources.validation import InvalidMessage
 
 Row = dict[str, Any]
 Triple = tuple[str, str, str]
-# Fixed text at the even places, and names of columns at the odd ones.
-_Template = Sequence[str]
 
 _COLUMN = re.compile(r"\{([^{}]+)\}")
 _EXAMPLE = 'people = [["{name}", "works at", "{employer}"]]'
@@ -45,56 +43,68 @@ class RowFacts:
     def __init__(self, mapping: Mapping[str, list[Triple]], columns: Mapping[str, str]) -> None:
         self._mapping = mapping
         self._columns = {name: columns[name] for name in TRIPLE if name in columns}
-        self._templates = lru_cache(1000)(self._templates_of)
+        self.table = lru_cache(1000)(self._table)
 
-    def of(self, table: str, row: Row) -> list[Triple]:
-        """`table` is `schema.name`. A fact is left out if one of its columns is null or empty."""
-        facts = []
-        for one, two, three in self._templates(table, tuple(row)):
-            subject, relation, object = _filled(one, row), _filled(two, row), _filled(three, row)
-            if subject and relation and object:
-                facts.append((subject, relation, object))
-        return facts
+    def _table(self, schema: str | None, name: str) -> "TableFacts":
+        whole = f"{schema}.{name}" if schema else name
+        return TableFacts(whole, self._mapping.get(whole, self._mapping.get(name)), self._columns)
 
-    def ignores(self, table: str) -> bool:
-        return self._mapped(table) == []
 
-    def is_only_a_key(self, table: str, row: Row) -> bool:
-        """Whether all that the row says about its subjects is null, empty or zero."""
-        templates = self._templates(table, tuple(row))
-        told = [name for _, *rest in templates for template in rest for name in template[1::2]]
-        return bool(told) and not any(row[name] for name in told)
+class TableFacts:
+    """The facts in the rows of one table."""
 
-    def _mapped(self, table: str) -> list[Triple] | None:
-        return self._mapping.get(table, self._mapping.get(table.rpartition(".")[2]))
+    def __init__(self, name: str, facts: list[Triple] | None, columns: Mapping[str, str]) -> None:
+        self.name, self.is_ignored, self._columns = name, facts == [], columns
+        self._templates = [[_COLUMN.split(part) for part in fact] for fact in facts or ()]
+        self._edge_columns = lru_cache(100)(self._edge_columns_in)
 
-    def _templates_of(self, table: str, header: tuple[str, ...]) -> list[list[_Template]]:
-        facts = self._mapped(table)
-        if facts is not None:
-            for name in _COLUMN.findall(" ".join(part for fact in facts for part in fact)):
-                if name not in header:
-                    raise InvalidMessage(f"the table {table} has no column {name!r}", "table")
-            return [[_COLUMN.split(part) for part in fact] for fact in facts]
+    def of(self, row: Row) -> list[Triple]:
+        """A fact is left out if one of its columns is null or empty."""
+        if not self._templates:
+            one, two, three = self._edge_columns(tuple(row))
+            fact = _text(row[one]), _text(row[two]), _text(row[three])
+            return [] if "" in fact else [fact]
         try:
-            layout = layout_of_facts(f"the table {table}", list(header), self._columns, TRIPLE)
+            facts = [
+                (_filled(s, row), _filled(r, row), _filled(o, row)) for s, r, o in self._templates
+            ]
+        except KeyError as error:
+            raise InvalidMessage(f"the table {self.name} has no column {error}", "table") from None
+        return [fact for fact in facts if "" not in fact]
+
+    def is_only_a_key(self, row: Row, facts: list[Triple]) -> bool:
+        """Whether all that a row with these facts says of its subjects is null, empty or zero."""
+        if not facts or not self._templates:
+            return not facts
+        told = [name for _, *rest in self._templates for part in rest for name in part[1::2]]
+        return bool(told) and not any(map(row.get, told))
+
+    def _edge_columns_in(self, header: tuple[str, ...]) -> list[str]:
+        table = f"the table {self.name}"
+        try:
+            layout = layout_of_facts(table, list(header), self._columns, TRIPLE)
         except RippleError as error:
             raise InvalidMessage(str(error), "table") from None
         if not layout:
             raise InvalidMessage(
-                f"the table {table} has no subject, relation and object, but "
-                f"{', '.join(header)[:100]}: name them with --columns, or its facts with --mapping",
+                f"{table} has no subject, relation and object, but {', '.join(header)[:100]}: "
+                "name them with --columns, or its facts with --mapping",
                 "table",
             )
-        return [[("", header[layout.fields[name]], "") for name in TRIPLE]]
+        return [header[layout.fields[name]] for name in TRIPLE]
 
 
-def _filled(template: _Template, row: Row) -> str:
+def _filled(template: Sequence[str], row: Row) -> str:
+    """A template has fixed text at its even places, and names of columns at the odd ones."""
     text = template[0]
     for place in range(1, len(template), 2):
-        value = row[template[place]]
-        if type(value) is not str:
-            value = "" if value is None else encoder.encode(value).decode()
-        if not (value := value.strip()):  # CHAR columns are padded
+        if not (value := _text(row[template[place]])):
             return ""
         text += value + template[place + 1]
     return text
+
+
+def _text(value: Any) -> str:
+    if type(value) is str:
+        return value.strip()  # CHAR columns are padded
+    return "" if value is None else encoder.encode(value).decode()

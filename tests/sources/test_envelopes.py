@@ -119,6 +119,8 @@ def test_an_update_changes_only_what_differs():
     [
         (change("x"), "r, c, u or d"),
         (change(["c"]), "r, c, u or d"),
+        (change(table=["edges"]), "must be names"),
+        (change("d", FACT | {"object": ""}, None), "REPLICA IDENTITY FULL"),
         (change(after="{}"), "must be a row"),
         (change(ts_ms=None), "milliseconds"),
         (change(ts_ms=10**18), "milliseconds"),
