@@ -93,9 +93,12 @@ groups:
         expr: ripplekg_doubt{reason="alarm"} == 1
         labels: {severity: critical}
         annotations:
-          summary: "Recall has fallen below its target, and sets are not certified."
+          summary: "Recall has fallen below what was promised, and the promise is withdrawn."
+      # On a real history the target is often out of reach, and the floors are the promise.
       - alert: RippleKGNotCertified
-        expr: ripplekg_doubt{reason!="alarm"} == 1
+        expr: >-
+          ripplekg_doubt{reason!="alarm"} == 1 unless (
+          ripplekg_doubt{reason="not_calibrated"} and ignoring (reason) ripplekg_coverage_recall_floor)
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -103,10 +106,26 @@ groups:
       - alert: RippleKGRecallBelowTarget
         expr: >-
           ripplekg_coverage_recall_high{window="recent"} < ignoring (window) ripplekg_coverage_target
+          unless ignoring (window, reason) ripplekg_doubt{reason="not_calibrated"} == 1
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "The whole confidence interval of recent recall is below the target."
+      - alert: RippleKGRecallBelowFloor
+        expr: >-
+          ripplekg_coverage_recall_high{window="recent"} < ignoring (window) ripplekg_coverage_recall_floor
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The whole confidence interval of recent recall is below its floor."
+      - alert: RippleKGPrecisionBelowFloor
+        expr: >-
+          ripplekg_coverage_precision{window="recent"} < ignoring (window) ripplekg_coverage_precision_floor - 0.05
+          and ignoring (window) ripplekg_coverage_cascades{window="recent"} >= 100
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Recent precision is below its floor."
       - alert: RippleKGSureTierAlarm
         expr: ripplekg_alarm_evidence{alarm="sure"} >= 1
         labels: {severity: warning}

@@ -213,19 +213,27 @@ tests:
         eval_time: 80m
         exp_alerts:
           - exp_labels: {job: ripplekg, instance: a, reason: alarm, severity: critical}
-            exp_annotations: {summary: "Recall has fallen below its target, and sets are not certified."}
+            exp_annotations: {summary: "Recall has fallen below what was promised, and the promise is withdrawn."}
   - interval: 1m
     input_series:
       - series: 'ripplekg_doubt{job="ripplekg", instance="a", reason="stale_labels"}'
         values: 1x90
       - series: 'ripplekg_doubt{job="ripplekg-well", instance="a", reason="stale_labels"}'
         values: 0x70 1x19
+      - series: 'ripplekg_doubt{job="ripplekg-floors", instance="a", reason="not_calibrated"}'
+        values: 1x90
+      - series: 'ripplekg_coverage_recall_floor{job="ripplekg-floors", instance="a"}'
+        values: 0.6x90
+      - series: 'ripplekg_doubt{job="ripplekg-no-floors", instance="a", reason="not_calibrated"}'
+        values: 1x90
     alert_rule_test:
       - alertname: RippleKGNotCertified
         eval_time: 80m
         exp_alerts:
           - exp_labels: {job: ripplekg, instance: a, reason: stale_labels, severity: warning}
             exp_annotations: {summary: "Sets are not certified (stale_labels)."}
+          - exp_labels: {job: ripplekg-no-floors, instance: a, reason: not_calibrated, severity: warning}
+            exp_annotations: {summary: "Sets are not certified (not_calibrated)."}
   - interval: 1m
     input_series:
       - series: 'ripplekg_coverage_recall_high{job="ripplekg", instance="a", window="recent"}'
@@ -236,12 +244,62 @@ tests:
         values: 0.91x90
       - series: 'ripplekg_coverage_target{job="ripplekg-well", instance="a"}'
         values: 0.9x90
+      - series: 'ripplekg_doubt{job="ripplekg", instance="a", reason="not_calibrated"}'
+        values: 0x90
+      - series: 'ripplekg_coverage_recall_high{job="ripplekg-floors", instance="a", window="recent"}'
+        values: 0.8x90
+      - series: 'ripplekg_coverage_target{job="ripplekg-floors", instance="a"}'
+        values: 0.9x90
+      - series: 'ripplekg_doubt{job="ripplekg-floors", instance="a", reason="not_calibrated"}'
+        values: 1x90
     alert_rule_test:
       - alertname: RippleKGRecallBelowTarget
         eval_time: 80m
         exp_alerts:
           - exp_labels: {job: ripplekg, instance: a, severity: warning}
             exp_annotations: {summary: "The whole confidence interval of recent recall is below the target."}
+  - interval: 1m
+    input_series:
+      - series: 'ripplekg_coverage_recall_high{job="ripplekg", instance="a", window="recent"}'
+        values: 0.58x90
+      - series: 'ripplekg_coverage_recall_floor{job="ripplekg", instance="a"}'
+        values: 0.6x90
+      - series: 'ripplekg_coverage_recall_high{job="ripplekg-well", instance="a", window="recent"}'
+        values: 0.62x90
+      - series: 'ripplekg_coverage_recall_floor{job="ripplekg-well", instance="a"}'
+        values: 0.6x90
+    alert_rule_test:
+      - alertname: RippleKGRecallBelowFloor
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {job: ripplekg, instance: a, severity: warning}
+            exp_annotations: {summary: "The whole confidence interval of recent recall is below its floor."}
+  - interval: 1m
+    input_series:
+      - series: 'ripplekg_coverage_precision{job="ripplekg", instance="a", window="recent"}'
+        values: 0.6x90
+      - series: 'ripplekg_coverage_precision_floor{job="ripplekg", instance="a"}'
+        values: 0.7x90
+      - series: 'ripplekg_coverage_cascades{job="ripplekg", instance="a", window="recent"}'
+        values: 200x90
+      - series: 'ripplekg_coverage_precision{job="ripplekg-well", instance="a", window="recent"}'
+        values: 0.68x90
+      - series: 'ripplekg_coverage_precision_floor{job="ripplekg-well", instance="a"}'
+        values: 0.7x90
+      - series: 'ripplekg_coverage_cascades{job="ripplekg-well", instance="a", window="recent"}'
+        values: 200x90
+      - series: 'ripplekg_coverage_precision{job="ripplekg-young", instance="a", window="recent"}'
+        values: 0.6x90
+      - series: 'ripplekg_coverage_precision_floor{job="ripplekg-young", instance="a"}'
+        values: 0.7x90
+      - series: 'ripplekg_coverage_cascades{job="ripplekg-young", instance="a", window="recent"}'
+        values: 20x90
+    alert_rule_test:
+      - alertname: RippleKGPrecisionBelowFloor
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {job: ripplekg, instance: a, severity: warning}
+            exp_annotations: {summary: "Recent precision is below its floor."}
   - interval: 1m
     input_series:
       - series: 'ripplekg_alarm_evidence{job="ripplekg", instance="a", alarm="sure"}'

@@ -1,3 +1,4 @@
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +7,7 @@ import pytest
 from ripplekg.console.decisions import Decision, Ruling
 from ripplekg.console.window import Window
 from ripplekg.messages import Change, Feedback
+from tests.console.office import change, short
 from tests.world import event
 
 C, D, E = "+X allies C", "+X allies D", "+X trades E"
@@ -192,3 +194,53 @@ def test_the_store_closes_while_the_page_is_asking(office):
         assert asking.wait(60)
         office.close_store()
     assert {one.result() for one in askers} == {"the trainer is stopping"}
+
+
+@pytest.mark.parametrize(
+    "news",
+    [
+        [("X", "aids", "C2", 3)],
+        [("X", "aids", "B", 3, "delete"), ("X", "aids", "B", 4)],
+    ],
+)
+def test_a_rejection_holds_only_until_something_new_bears_on_it(twice, news):
+    twice.send(event("c2", "C2", "allies", "D"), backfill=True)
+    twice.rule("rejected", D)
+    twice.send(*(event(f"n{number}", *one) for number, one in enumerate(news)))
+    assert twice.queue()[D] == [f"n{len(news) - 1}"]
+    twice.rule("accepted", D)
+    assert D[1:] in twice.facts("X")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_interleaved_reviewers_lose_no_verdict_that_was_saved(twice, seed):
+    """Each decides on what they last saw, undoes, and sends decisions twice."""
+    chance, saved, conflicts = random.Random(seed), {}, 0
+    seen, undos = [{}, {}, {}], [[], [], []]
+    for number in range(60):
+        who, place = chance.randrange(3), (chance.choice(["e1", "e2"]), chance.choice([C, D]))
+        if chance.random() < 0.3:
+            seen[who] = dict(saved)
+        if undos[who] and chance.random() < 0.3:
+            decision = undos[who].pop() | {"id": str(number)}
+        else:
+            verdict = chance.choice(["accepted", "rejected", None])
+            ruling = {"change": change(place[1]), "event_id": place[0], "verdict": verdict}
+            decision = {"rulings": [ruling | {"replaces": seen[who].get(place)}], "id": str(number)}
+        [ruling] = decision["rulings"]
+        place = ruling["event_id"], short(ruling["change"])
+        status, answer = twice.request("/api/decisions", decision)
+        assert twice.request("/api/decisions", decision) == (status, answer)
+        is_stale = saved.get(place) not in (ruling["replaces"], ruling["verdict"])
+        assert status == (409 if is_stale else 200)
+        conflicts += is_stale
+        if not is_stale:
+            saved[place] = seen[who][place] = ruling["verdict"]
+            undos[who] += [answer["undo"]] * answer["events"]
+    assert conflicts
+    twice.restart()
+    for event_id in ("e1", "e2"):
+        assert twice.said(event_id)[:2] == tuple(
+            {text[1:] for (id, text), given in saved.items() if (id, given) == (event_id, verdict)}
+            for verdict in ("accepted", "rejected")
+        )
