@@ -71,11 +71,9 @@ def layout_of_events(file: str, header: list[str], columns: Mapping[str, str]) -
     if not set(chosen.values()) <= set(keys):
         # The columns that are named for a table of changes need not be in the dump beside it.
         own = {name: key for name, key in chosen.items() if key in keys}
-        layout = (
-            layout_of_events(file, header, own)
-            if set(TRIPLE) & chosen.keys() <= own.keys()
-            else None
-        )
+        if any(name in TRIPLE for name in chosen.keys() - own.keys()):
+            return None
+        layout = layout_of_events(file, header, own)
         return layout if layout and layout.is_dump else None
     for known in (ICEWS, GDELT, POLECAT):
         headers = zip(REQUIRED, map(str.split, known.headers), strict=True)
