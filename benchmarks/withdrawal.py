@@ -23,9 +23,7 @@ def seconds_to_withdrawal(broker, rate, with_pack):
     """From the sending of 100 labels with recall 0 to the withdrawal's place on the log."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        Site(
-            broker, Path(folder), scorer="rules" if with_pack else "patterns", forecast=False
-        ) as site,
+        Site(broker, Path(folder), scorer="patterns", forecast=False) as site,
     ):
         load_history(site)
         given = {"rules": site.folder / "pack.toml"} if with_pack else {}

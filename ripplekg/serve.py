@@ -14,6 +14,7 @@ from ripplekg.console.desk import Desk, log_sender
 from ripplekg.console.pages import NEEDS_TOKEN, ReviewPages
 from ripplekg.errors import RippleError
 from ripplekg.inference.labels.truth import Truth
+from ripplekg.inference.models.exact import serves_pack
 from ripplekg.progress import say, warn
 from ripplekg.settings import Settings
 from ripplekg.storage.questions.endings import EndRule
@@ -35,6 +36,7 @@ _STALLED_SECONDS = 300
 
 @dataclass
 class _Health:
+    needs_worker: bool
     trainer: Trainer | None = None
     worker: WorkerProcess | None = None
 
@@ -46,6 +48,8 @@ class _Health:
     def unready(self) -> str | None:
         if not self.trainer:
             return "the trainer's replica is catching up with the log"
+        if self.needs_worker and not self.worker:
+            return "the worker has not started"
         return self.worker.problem("/readyz") if self.worker else None
 
 
@@ -60,7 +64,7 @@ def run_trainer(settings: Settings, with_worker: bool) -> None:
 
 
 async def _serve(cluster: Cluster, truth: Truth, children: ExitStack | None, stop: Stop) -> None:
-    settings, health = cluster.settings, _Health()
+    settings, health = cluster.settings, _Health(needs_worker=children is not None)
     metrics, review = TrainerMetrics(settings), ReviewPages(settings)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
@@ -73,10 +77,16 @@ async def _serve(cluster: Cluster, truth: Truth, children: ExitStack | None, sto
         else:
             warn(NEEDS_TOKEN)
         topics = await open_topics(cluster)
-        if children:
-            health.worker = children.enter_context(worker_process(settings))
-            metrics.registry.register(health.worker)
-            stack.callback(asyncio.create_task(_end_together(health.worker, stop)).cancel)
+
+        def start_worker() -> None:
+            if children and not (health.worker or stop.asked):
+                health.worker = children.enter_context(worker_process(settings))
+                metrics.registry.register(health.worker)
+                stack.callback(asyncio.create_task(_end_together(health.worker, stop)).cancel)
+
+        # A pack goes into service first, so that it answers the events that are waiting too.
+        if not serves_pack(settings):
+            start_worker()
         producer = await enter(cluster.producer())
         log = await enter(open_log(cluster, topics["log"], producer))
         keep_sets = parse_duration(settings.keep_sets)
@@ -96,6 +106,8 @@ async def _serve(cluster: Cluster, truth: Truth, children: ExitStack | None, sto
             partial(Trainer, settings, truth, follower, store, sets, changes, metrics)
         )
         stop.drains = True
+        await health.trainer.start(stop)
+        start_worker()
         await health.trainer.run(stop)
     if health.worker and health.worker.process.poll():
         raise RippleError(f"the worker ended with code {health.worker.process.returncode}")

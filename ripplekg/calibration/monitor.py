@@ -144,18 +144,24 @@ class Monitor:
         """Whether the labels of this event and of all later ones have been measured, and count."""
         return max(self._horizons) <= seq and seq in self._published([seq])
 
-    def verdict(self, promised_loss: float | None) -> Verdict:
-        """Judge the losses against a promise. A fresh start leaves earlier sets out."""
+    def verdict(self, promised_loss: float | None, exact: bool = False) -> Verdict:
+        """Judge the losses against a promise. A fresh start leaves earlier sets out.
+
+        A pack's labels are no evidence for an `exact` model, and would drown out the feedback.
+        """
         activations, settings = self._replica.activations, self._settings
         fresh_start, model_since = (
             activations.latest(lambda one: one.fresh_start),
             activations.model_since,
         )
-        if self._verdict and self._verdict[0] == (fresh_start, model_since, promised_loss):
+        if self._verdict and self._verdict[0] == (fresh_start, model_since, promised_loss, exact):
             return self._verdict[1]
-        known = self._outcomes.values()
+        known = list(self._outcomes.values())
+        if exact and self._truth.is_one_pack:
+            known = [self._outcomes[seq] for seq in self._label_seqs]
+        sure_since = fresh_start if exact else model_since  # a new forecaster changes no cascade
         cascades = self._in_order(one for one in known if one.true and one.seq > fresh_start)
-        sure = self._in_order(one for one in known if one.sure and one.seq > model_since)
+        sure = self._in_order(one for one in known if one.sure and one.seq > sure_since)
         losses, seqs = _by_unit(cascades if promised_loss else [], lambda one: one.loss)
         errors, sure_seqs = _by_unit(sure, lambda one: 1 - one.sure_right / one.sure)
         alarm = alarm_after(losses, promised_loss or 1, settings.delta)
@@ -167,7 +173,7 @@ class Monitor:
             min(seqs[alarm.change :]) if alarm.ringing else None,
             min(sure_seqs[sure_alarm.change :]) if sure_alarm.ringing else None,
         )
-        self._verdict = (fresh_start, model_since, promised_loss), verdict
+        self._verdict = (fresh_start, model_since, promised_loss, exact), verdict
         return verdict
 
     def _label_seq(self, outcome: Outcome) -> int:

@@ -20,6 +20,8 @@ _POLL_SECONDS = 0.5
 
 def standing(calibration: "Calibration") -> str:
     """One line on what a model promises."""
+    if calibration.exact:
+        return "certified as the pack's exact result"
     if not calibration.guarantee.certified:
         promise = calibration.guarantee
         floors = (
@@ -82,7 +84,8 @@ def _list(registry: Registry) -> None:
             folder = registry.verified(version)
             calibration = calibration_in(folder)
             until = format_time(calibration.until)[:10]
-            line = f"{spec_in(folder).scorer}, data until {until}, {standing(calibration)}"
+            data = f"data until {until}" if calibration.until else "no data"
+            line = f"{spec_in(folder).scorer}, {data}, {standing(calibration)}"
         except RippleError as error:
             line = str(error)
         click.echo(f"{'*' if version == chosen else ' '} {version}  {line}")

@@ -23,6 +23,7 @@ WORKER_SETTINGS = (
     *("home", "provider", "batch_size", "max_future", "session_timeout", "http_host", "http_port"),
     *("keep_sets", "stale_after", "log_level", *KAFKA_SETTINGS),
 )
+_PACK_SETTINGS = ("rules", "scorer", "hops", "max_candidates", "lifetimes", "alpha", "delta")
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 
@@ -53,12 +54,16 @@ def broker(settings: Settings, port: int, data_dir: Path | None, temporary: bool
 
 
 @click.command()
-@with_settings(*WORKER_SETTINGS)
+@with_settings(*WORKER_SETTINGS, *_PACK_SETTINGS)
 @click.option(
     "--skip-expired", is_flag=True, help="Go on although Kafka has deleted input that was not read."
 )
 def worker(settings: Settings, skip_expired: bool) -> None:
-    """Turn the events on Kafka into update sets."""
+    """Turn the events on Kafka into update sets.
+
+    With --rules PACK --scorer rules it needs no trainer, and serves the pack itself. The other
+    flags of a model count only then.
+    """
     from ripplekg.streams.worker.worker import run_worker
 
     run_worker(settings, skip_expired)

@@ -44,6 +44,7 @@ class LoadedModel(NamedTuple):
     engine: Engine
     forecaster: Forecaster | None
     landmarks: Landmarks
+    exact: bool
 
 
 class Scored(NamedTuple):
@@ -82,12 +83,13 @@ class Processor:
         if calibration.forecast:
             forecaster = Forecaster(folder, graph, self._provider_asked, self._timeline)
             self._timeline = forecaster.reader.timeline
-        return LoadedModel(engine, forecaster, Landmarks(graph, spec_in(folder), calibration))
+        landmarks = Landmarks(graph, spec_in(folder), calibration)
+        return LoadedModel(engine, forecaster, landmarks, calibration.exact)
 
     def prepare(self, activation: Activation) -> None:
         """Verify and load a model, and try it on recent events, so that its code is compiled."""
         if activation.model and activation.model != self._prepared:
-            engine, forecaster, _ = self.load(activation.model)
+            engine, forecaster, *_ = self.load(activation.model)
             receipts = self.replica.receipts
             count = _LATER_TRIAL_EVENTS if self._prepared else _FIRST_TRIAL_EVENTS
             seqs = receipts.seqs(receipts.latest(count))
@@ -102,8 +104,12 @@ class Processor:
         replica, active = self.replica, self.replica.active
         if not (active and active.model and active.guarantee.certified):
             return False
-        has_ended = replica.activations.has_lapsed(now()) or is_stale(replica, active.expiry)
-        return not has_ended and self.load(active.model).landmarks.are_present()
+        if replica.activations.has_lapsed(now()):
+            return False
+        model = self.load(active.model)
+        return model.exact or (
+            not is_stale(replica, active.expiry) and model.landmarks.are_present()
+        )
 
     def answer(self, events: Sequence[Event]) -> Answers:
         """Answer events that the replica has applied, each as of its first place in the log."""
@@ -174,12 +180,14 @@ class Processor:
         updates: list[Any] = [[]] * len(events)
         forecasts: Sequence[Forecast | None] = [None] * len(events)
         if activation.model:
-            engine, forecaster, _ = self.load(activation.model)
+            engine, forecaster, _, exact = self.load(activation.model)
             engine = replace(
                 engine, max_candidates=activation.max_candidates, lifetimes=activation.lifetimes
             )
             hops = engine.cascade(batch, activation.thresholds)
             truncated = np.logical_or.reduce([hop.truncated for hop in hops])
+            if exact:  # it holds on any graph and at any time, but only for a whole cascade
+                promised = ~truncated
             sure, names = activation.sure_threshold, engine.entity_names()
             updates = updates_of(graph, hops, sure if promised.any() else None, names)
             if promised.any() and not promised.all():

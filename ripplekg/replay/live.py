@@ -91,7 +91,7 @@ class Live:
         prune_models(self._registry, self._replica, FOREVER, now(), keep=0)
 
     def _note_doubts(self) -> None:
-        active = self._replica.active
+        active = self._replica.active if self._replica.receipts else None  # a note needs a time
         if active and (doubts := self.supervisor.doubts(active)) != self.doubts:
             self.doubts = doubts
             self._note(f"not certified: {', '.join(doubts)}" if doubts else "certified")

@@ -11,6 +11,7 @@ from ripplekg.compiled.arrays import Array
 from ripplekg.inference.labels.labels import Labels
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.models.activation import DRIFT
+from ripplekg.inference.models.exact import serves_pack
 from ripplekg.messages import Activation, Attempt, encoder
 from ripplekg.progress import warn
 from ripplekg.settings import Settings
@@ -60,6 +61,8 @@ class Schedule:
     ) -> str | None:
         """Why a training is due, if one is."""
         replica, doubts = self._replica, standing.doubts
+        if model and self._is_exact(model):
+            return self._reason_for_forecasts(model, last) if self._settings.forecast else None
         if model and model.is_at_its_best and self.setup == (last.setup or self.setup):
             doubts = tuple(one for one in doubts if one != "not_calibrated")
         if self.setup != last.setup and (mendable := set(doubts) - {*DRIFT, "stale_labels"}):
@@ -71,10 +74,22 @@ class Schedule:
         for doubt, growth in (("no_model", 1.1), ("foreign_graph", 1.1), ("not_calibrated", 1.5)):
             if doubt in doubts and replica.seq > last.seq * growth:
                 return doubt
-        if model is None:
-            return None
+        return "period" if model and self._is_old(model, last) else None
+
+    def _is_exact(self, model: ModelInService | None) -> bool:
+        """Whether a pack is served as it is, so that only forecasts are left to learn."""
+        return bool(model and model.calibration.exact and serves_pack(self._settings))
+
+    def _reason_for_forecasts(self, model: ModelInService, last: Attempt) -> str | None:
+        if model.calibration.forecast:
+            return "period" if self._is_old(model, last) else None
+        has_grown = self._replica.seq > last.seq * 1.1
+        has_events = len(self._replica.receipts) >= _EVENTS_FOR_FORECASTS
+        return "forecasts" if has_events and has_grown else None
+
+    def _is_old(self, model: ModelInService, last: Attempt) -> bool:
         since = (one for one in (last.clock, model.calibration.until - 1) if one is not None)
-        return "period" if min(abs(replica.clock - one) for one in since) >= self._period else None
+        return min(abs(self._replica.clock - one) for one in since) >= self._period
 
     def job(
         self, reason: str, standing: Activation, model: ModelInService | None, failures: int
@@ -82,6 +97,11 @@ class Schedule:
         """The training to do, if there are labels enough for it."""
         is_usable = model and model.continues and "foreign_graph" not in standing.doubts
         incumbent = model if is_usable else None
+        if self._is_exact(model):
+            if not self._settings.forecast:
+                return None
+            material = self._material(standing, incumbent, 0, events=0)
+            return Job(reason, material, standing.model if incumbent else None, is_test=False)
         share = delta_share(failures)
         needed = self._labels_needed(share / (2 if incumbent else 1))
         material = self._material(standing, incumbent, needed)._replace(delta_share=share)
@@ -104,10 +124,14 @@ class Schedule:
         return labels_needed(0, self._settings.alpha, self._settings.delta * share) or 0
 
     def _material(
-        self, standing: Activation, incumbent: ModelInService | None, needed: int
+        self,
+        standing: Activation,
+        incumbent: ModelInService | None,
+        needed: int,
+        events: int = _WINDOW_EVENTS,
     ) -> Material:
         replica, truth, settings = self._replica, self._truth, self._settings
-        window = replica.receipts.latest(_WINDOW_EVENTS)
+        window = replica.receipts.latest(events)
         labels = truth.latest_labels(replica, window, _WINDOW_UNITS, _WINDOW_UPDATES)
         train_from = -FOREVER
         # After an alarm the world has changed, and older labels teach what is no longer so.

@@ -18,6 +18,7 @@ from ripplekg.calibration.monitor import REMEMBERED, Monitor, Published, Verdict
 from ripplekg.errors import RippleError
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.models.activation import DRIFT
+from ripplekg.inference.models.exact import publish_pack, serves_pack
 from ripplekg.inference.models.promise import is_stale
 from ripplekg.inference.processor import NO_MODEL
 from ripplekg.messages import (
@@ -38,11 +39,13 @@ from ripplekg.storage.replica import Replica
 from ripplekg.times import parse_duration
 from ripplekg.training.schedule import Job, Schedule
 from ripplekg.training.standing import ModelInService, steered
+from ripplekg.training.takeover import takeover_due
 
 Result = Literal["promoted", "not_promoted", "failed"]
 DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
 
 _REFUTING = (*DRIFT, "rules_changed")  # these speak against sets that are already out
+_EVENTS_TO_CHECK_A_PACK = 100
 
 
 class JobRunner(Protocol):
@@ -95,6 +98,7 @@ class Supervisor:
         self._schedule = Schedule(replica, truth, self.monitor, settings)
         self._models: dict[str, ModelInService | None] = {}
         self._run: _Run | None = None
+        self._checked_pack: str | None = None  # the digest of the one last held against the data
         self._failed = Attempt()  # not on the log, so that a restart tries again
         self._sure: deque[tuple[int, Feedback]] = deque(maxlen=REMEMBERED)
         self._forecasts_failed: int | None = None  # the seq from which their model has served
@@ -118,13 +122,17 @@ class Supervisor:
         self.monitor.measure_waiting()
         # 2. Work out what can be promised, and at which thresholds.
         wanted = self.standing()
-        # 3. Start a training if one is due, and put a finished one's model into service.
+        # 3. Put a pack into service. Or start a training if one is due, and put a finished one's
+        #    model into service.
         attempt = activations.heartbeat.attempt if activations.heartbeat else Attempt()
         self._note_choice()
-        if self._run is None and self._jobs.is_free:
-            attempt = self._start_training(wanted, attempt)
-        if self._run:
-            wanted, attempt = self._follow_training(self._run, wanted, attempt)
+        if serves_pack(self._settings) and (of_pack := self._take_over(wanted, attempt)):
+            wanted, attempt = of_pack, replace(attempt, setup=self._schedule.setup)
+        else:
+            if self._run is None and self._jobs.is_free:
+                attempt = self._start_training(wanted, attempt)
+            if self._run:
+                wanted, attempt = self._follow_training(self._run, wanted, attempt)
         # 4. Apply the sure tier, if its promise has stood ever since the set was published.
         sure = self._sure_updates(wanted)
         active = activations.active
@@ -157,10 +165,11 @@ class Supervisor:
 
     def verdict(self) -> Verdict:
         """What the labels say of the promise of the model in service."""
-        model = self.model
-        return (
-            self.monitor.verdict(model.calibrated.guarantee.promised_loss) if model else Verdict()
-        )
+        return self._verdict_on(self.model) if self.model else Verdict()
+
+    def _verdict_on(self, model: ModelInService) -> Verdict:
+        promise = model.calibrated.guarantee
+        return self.monitor.verdict(promise.promised_loss, model.calibration.exact)
 
     def standing(self) -> Activation:
         """The activation that the model in service should have."""
@@ -202,8 +211,10 @@ class Supervisor:
         if truth.digest not in (None, model.calibration.rules):
             doubts.add("rules_changed")
         # Workers count all complete feedback as labels, but here only audited events' may.
-        if self._settings.audit_only and is_stale(
-            replica, calibrated.expiry, self.monitor.latest_label
+        if (
+            self._settings.audit_only
+            and not model.calibration.exact
+            and is_stale(replica, calibrated.expiry, self.monitor.latest_label)
         ):
             doubts.add("stale_labels")
         return steered(calibrated, model.calibration, verdict, doubts, earlier)
@@ -211,11 +222,41 @@ class Supervisor:
     def doubts(self, standing: Activation) -> tuple[Doubt, ...]:
         """The doubts of an activation, and those that workers find for each event themselves."""
         doubts, model = set(standing.doubts), self.model
-        if model and not model.landmarks.are_present():
-            doubts.add("foreign_graph")
-        if model and is_stale(self._replica, standing.expiry):
-            doubts.add("stale_labels")
+        if model and not model.calibration.exact:
+            if not model.landmarks.are_present():
+                doubts.add("foreign_graph")
+            if is_stale(self._replica, standing.expiry):
+                doubts.add("stale_labels")
         return tuple(one for one in DOUBTS if one in doubts)
+
+    def _take_over(self, standing: Activation, last: Attempt) -> Activation | None:
+        """The activation of the pack's exact model, if that should go into service now."""
+        replica, registry, pack = self._replica, self._registry, self._truth.pack
+        assert pack
+        is_loaded = self._jobs.is_free and len(replica.receipts) >= _EVENTS_TO_CHECK_A_PACK
+        if is_loaded and self._checked_pack != pack.digest:
+            self._check_pack()
+        # After a training has failed, the trainer asks for another itself.
+        is_asked = registry.is_training_requested and self._failed.seq <= last.seq
+        is_new = self._schedule.setup != last.setup
+        due = takeover_due(pack, self._settings, self.model, standing, is_new, is_asked)
+        if due is None:
+            return None
+        earlier, name = standing.model if self.model else None, None
+        choice = registry.choice()
+        if choice and choice.time not in replica.activations.choices and self._load(choice.version):
+            earlier, name = choice.version, choice.time  # this carries that choice out as well
+        version = publish_pack(registry, pack, self._settings, earlier)
+        model = ModelInService.load(registry, version, replica.graph, self._settings)
+        standing = replace(standing, chosen_at=name or int(version, 16) + replica.seq)
+        wanted = self._successor(model, standing, due.afresh)
+        if standing.forecast_alarm and earlier == standing.model:  # the forecaster is the same
+            return replace(wanted, forecast_alarm=True).without_forecast_promise()
+        return wanted
+
+    def _check_pack(self) -> None:
+        graph, self._checked_pack = self._replica.graph, self._truth.digest
+        self._truth.check_pack(relations_in_use(graph), graph.entities)
 
     def _start_training(self, standing: Activation, last: Attempt) -> Attempt:
         """Returns the attempt to put on the log: a job's own goes there only when it has ended."""
@@ -230,7 +271,7 @@ class Supervisor:
             return last
         attempt = replace(last, seq=replica.seq, clock=replica.clock, setup=self._schedule.setup)
         if job := self._schedule.job(reason, standing, model, last.failures):
-            self._truth.check_pack(relations_in_use(replica.graph), replica.graph.entities)
+            self._check_pack()
             self._run = _Run(reason, job.is_test, attempt, choice)
             self._jobs.start(job)
             return last
@@ -263,6 +304,8 @@ class Supervisor:
             self._run = run._replace(version=version)
             # A routine successor inherits the evidence; a repair is judged afresh.
             is_repair = bool(promise.promised_loss and doubts - {"stale_labels"})
+            if model.calibration.exact and self.model and self.model.calibration.exact:
+                is_repair = False  # only the forecaster is new
             name = int(version, 16) + run.attempt.seq
             return self._successor(model, replace(standing, chosen_at=name), is_repair), attempt
         return standing, attempt
@@ -271,7 +314,10 @@ class Supervisor:
         earlier = replace(standing, fresh_start=afresh, sure_changed_at=None, forecast_alarm=False)
         if afresh:
             return self._activation(model, Verdict(), replace(earlier, changed_at=None))
-        verdict = self.monitor.verdict(model.calibrated.guarantee.promised_loss)
+        verdict = self._verdict_on(model)
+        if model.calibration.exact:  # its sure tier is the same as before
+            earlier = replace(earlier, sure_changed_at=standing.sure_changed_at)
+            return self._activation(model, verdict, earlier)
         return self._activation(model, verdict._replace(sure_changed_at=None), earlier)
 
     def _end_training(self, run: _Run, result: Result, outcome: str) -> None:

@@ -26,7 +26,7 @@ from tests.streams.harness import publish_model
 HISTORY = 10_000
 _PORTIONS_AHEAD = 5  # so that the faults are spread over all the work
 SETTINGS = {
-    **{"scorer": "rules", "forecast": False, "stale_after": "100y"},
+    **{"scorer": "patterns", "forecast": False, "stale_after": "100y"},
     **{"session_timeout": "3s", "trainer_timeout": "10s"},
 }
 
@@ -95,7 +95,7 @@ def pack_models(site, _):
 
 
 def trained_models(site, source):
-    """A learned scorer with forecasts, and the pack itself. The trainer adds more of the latter."""
+    """A learned scorer with forecasts, and mined patterns. The trainer adds more of the latter."""
     for flags in (("--scorer", "taus", "--forecast"), ()):
         site.succeed("train", source, *flags, seconds=3600)
     return Registry(site.home).versions()

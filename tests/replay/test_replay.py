@@ -72,12 +72,28 @@ def test_feedback_labels_enter_the_graph_alike_in_process_and_through_kafka(tmp_
 
 
 def test_too_few_labels_earn_no_promise(source, pack, tmp_path):
-    flags = "--scorer", "rules", "--no-forecast", "--train-until", "1970-03-25"
+    flags = "--scorer", "patterns", "--no-forecast", "--train-until", "1970-03-25"
     sets, report = replay(
         source, tmp_path, "--rules", pack, *flags, "--calibrate-until", "1970-03-27"
     )
     assert not any(json.loads(line)["guarantee"]["certified"] for line in sets.splitlines())
     assert "at least 29 are needed" in report["verdict"] and report["coverage"]["recall"] == 1
+
+
+def test_a_pack_that_is_served_needs_no_labels_but_yields_to_feedback(source, pack, tmp_path):
+    flags = "--rules", pack, "--scorer", "rules", "--no-forecast", "--train-until", "1970-03-25"
+    flags += "--calibrate-until", "1970-03-27"
+    lines, report = replay(source, tmp_path / "exact", *flags)
+    updates = [one for line in lines.splitlines() for one in json.loads(line)["updates"]]
+    assert report["certified"] and {one["tier"] for one in updates} == {"sure"}
+
+    events = map(json.loads, source.read_text().splitlines())
+    held_out = next(one["id"] for one in events if one["time"].startswith("1970-03-26"))
+    missed = {"op": "add", "subject": "x", "relation": "unforeseen", "object": "y"}
+    (feedback := tmp_path / "f.jsonl").write_text(
+        json.dumps({"event_id": held_out, "updates": [missed]})
+    )
+    assert not replay(source, tmp_path / "denied", *flags, "--feedback", feedback)[1]["certified"]
 
 
 def test_without_labels_there_are_still_forecasts(source, tmp_path):
@@ -131,7 +147,7 @@ def test_titer_scores_cascades(tmp_path, pack):
 
 def test_train_calibrate_and_models_as_one_off_jobs(source, pack, tmp_path):
     home, registry = ("--home", tmp_path), Registry(tmp_path)
-    train = "train", source, *home, "--rules", pack, "--scorer", "rules", "--no-forecast"
+    train = "train", source, *home, "--rules", pack, "--scorer", "patterns", "--no-forecast"
     assert "certified for recall 0.9" in run(*train)
     first = registry.chosen()
     assert "recall 0.95" in run("calibrate", source, *home, "--rules", pack, "--alpha", 0.05)

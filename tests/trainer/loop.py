@@ -1,4 +1,4 @@
-"""The trainer's step in process, with a model that runs a pack and one cascade for each event."""
+"""The trainer's step in process, with labels from a pack, and one cascade for each event."""
 
 import msgspec
 
@@ -26,7 +26,7 @@ def refuting(events):
 class Loop:
     def __init__(self, folder, **settings):
         pack = write_pack(folder / "p.toml", [RULE])
-        given = {"home": str(folder), "rules": pack, "scorer": "rules", "forecast": False}
+        given = {"home": str(folder), "rules": pack, "scorer": "patterns", "forecast": False}
         self.settings = Settings(**given | settings)
         self.replica, self.registry, self.sets = Replica(), Registry(folder), {}
         self.processor = Processor(self.replica, self.registry, "cpu")
@@ -77,5 +77,5 @@ def trained_loop(folder, **settings):
 def on_feedback_alone(folder, **settings):
     """The same model, whose trainer then has no pack, and does not retrain."""
     loop = trained_loop(folder, **settings)
-    loop.restart(may_train=False, rules=None, scorer="patterns")
+    loop.restart(may_train=False, rules=None)
     return loop

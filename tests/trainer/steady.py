@@ -19,7 +19,7 @@ def load_history(site):
     source = site.folder / "history.jsonl"
     source.write_bytes(encoder.encode_lines(history))
     pack = write_pack(site.folder / "pack.toml", [RULE])
-    site.succeed("train", source, "--rules", pack, "--scorer", "rules", "--no-forecast")
+    site.succeed("train", source, "--rules", pack, "--scorer", "patterns", "--no-forecast")
     site.succeed("produce", source, "--backfill")
 
 

@@ -61,6 +61,11 @@ class Truth:
         return self.pack.digest if self.pack else None
 
     @property
+    def is_one_pack(self) -> bool:
+        """Whether `pack` labels every event that has no feedback."""
+        return self.pack is not None and self._later is None
+
+    @property
     def labels_every_event(self) -> bool:
         return self.pack is not None or self._follow is not None
 

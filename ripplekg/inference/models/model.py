@@ -17,6 +17,8 @@ from ripplekg.messages import Guarantee
 from ripplekg.storage.graph import Graph
 from ripplekg.times import FOREVER
 
+FORECAST_FILES = ("forecast*", "titer*")
+
 
 class ModelSpec(Struct, kw_only=True):
     """`model.json`: how the model proposes, which scorer it has, and what it learned from."""
@@ -84,6 +86,8 @@ class Calibration(Struct, kw_only=True):
     sure_reason: str = ""  # why the tier stays empty, if it does
     forecast: ForecastPromise | None = None
     rules: str | None = None  # the digest of the pack that gave the labels
+    exact: bool = False  # the model runs that pack, so its promise rests on no labels
+    contradicted: bool = False  # it runs that pack, but held-out feedback disagreed with it
     entities: int = 0  # in the graph at the time
     landmarks: list[tuple[str, str, str]] = []  # a sample of that graph's facts, to know it by
     until: int = 0  # the event time at which the evidence ends

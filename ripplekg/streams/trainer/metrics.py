@@ -121,7 +121,9 @@ class TrainerMetrics(Collector):
             _gauge(
                 "model_age_seconds",
                 "Event time since the end of the model's data.",
-                max(replica.clock - calibration.until, 0) / SECOND if calibration else None,
+                max(replica.clock - calibration.until, 0) / SECOND
+                if calibration and calibration.until
+                else None,
             ),
             _gauge(
                 "unseen_entities",

@@ -68,11 +68,16 @@ class Trainer:
         self._said: dict[str, str] = {}
         self.turned_at = time.monotonic()
 
-    async def run(self, stop: Stop) -> None:
+    async def start(self, stop: Stop) -> None:
+        """Read the sets that are out already, and make a first decision."""
         ends = await self._sets.ends()
         while not (stop.asked or self._sets.has_reached(ends)):
             await self._read()
             await self._commit()
+        if not stop.asked:
+            await self._turn()
+
+    async def run(self, stop: Stop) -> None:
         try:
             while not stop.asked:
                 while time.monotonic() - self.turned_at < _TURN_SECONDS:

@@ -10,7 +10,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
+from ripplekg.inference.labels.rules import load_pack
 from ripplekg.inference.models.activation import pending_activation, with_expiry
+from ripplekg.inference.models.exact import publish_pack, serves_pack
 from ripplekg.inference.processor import NO_MODEL, ModelUnavailable, Processor
 from ripplekg.messages import Activation
 from ripplekg.progress import say, warn
@@ -36,16 +38,19 @@ class ModelLoader:
         metrics: WorkerMetrics,
         health: Health,
     ) -> None:
-        self._follower, self._processor = follower, processor
+        self._settings, self._follower, self._processor = settings, follower, processor
         self._metrics, self._health = metrics, health
         self._registry, self._stale_after = Registry(Path(settings.home)), settings.label_lifetime()
         self._active: Activation | None = None
         self._refused: str | None = None
         self._has_choice = False  # a model that is loaded, and yet to be activated
         self._newest: str | None = None
+        self._pack_digest: str | None = None
+        self._pack_problem: str | None = None
 
     async def start(self) -> None:
         """Put the model that should serve into service."""
+        await asyncio.to_thread(self._choose_pack)
         await asyncio.to_thread(self._load_choice)
         self._looking = asyncio.create_task(self._look_ahead())
         await self.refresh()
@@ -125,6 +130,24 @@ class ModelLoader:
     def _pending_activation(self) -> Activation | None:
         return pending_activation(self._registry, self._follower.replica, self._stale_after)
 
+    def _choose_pack(self) -> None:
+        """Choose the exact model of a new or changed pack, if the log has never had a trainer."""
+        settings, replica, registry = self._settings, self._follower.replica, self._registry
+        if not (settings.rules and serves_pack(settings)) or replica.activations.heartbeat:
+            return
+        try:
+            if (pack := load_pack(settings.rules)).digest != self._pack_digest:
+                version = publish_pack(registry, pack, settings, registry.chosen())
+                if not replica.active or {replica.active.model, registry.chosen()} != {version}:
+                    registry.choose(version)
+            self._pack_digest, self._pack_problem = pack.digest, None
+        except (RippleError, OSError) as error:
+            if not (replica.active or self._pack_digest):
+                raise
+            if self._pack_problem != str(error):
+                warn(f"the model in service stays: {error}")
+            self._pack_problem = str(error)
+
     def _load_choice(self) -> None:
         try:
             choice = self._registry.choice()
@@ -143,6 +166,7 @@ class ModelLoader:
     async def _look_ahead(self) -> None:
         """Load the models that may be activated next beside the work, so that it need not wait."""
         while True:
+            await asyncio.to_thread(self._choose_pack)
             await asyncio.to_thread(self._load_newest)
             await asyncio.to_thread(self._load_choice)
             await asyncio.sleep(_REFUSED_SECONDS if self._refused else _LOOK_SECONDS)
