@@ -23,7 +23,10 @@ WORKER_SETTINGS = (
     *("home", "provider", "batch_size", "max_future", "session_timeout", "http_host", "http_port"),
     *("keep_sets", "stale_after", "log_level", *KAFKA_SETTINGS),
 )
-_PACK_SETTINGS = ("rules", "scorer", "hops", "max_candidates", "lifetimes", "alpha", "delta")
+_PACK_SETTINGS = (
+    *("rules", "scorer", "hops", "max_candidates", "lifetimes"),
+    *("alpha", "delta", "sure_precision"),
+)
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 

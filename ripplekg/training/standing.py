@@ -70,4 +70,6 @@ def steered(
         wanted = wanted.doubted(doubt)
     if wanted.sure_changed_at:
         wanted = replace(wanted, sure_threshold=None)
+        if calibration.exact:  # all its updates were sure, so this refutes its precision
+            wanted = replace(wanted, guarantee=replace(wanted.guarantee, precision_at_least=None))
     return wanted.without_forecast_promise() if wanted.forecast_alarm else wanted

@@ -121,7 +121,7 @@ def test_a_page_of_another_origin_cannot_decide(page, office, tmp_path):
 
 
 def test_serve_from_an_event_to_a_reviewed_update(page, broker, tmp_path):
-    with Site(broker, tmp_path, scorer="rules", forecast=False) as site:
+    with Site(broker, tmp_path, scorer="patterns", forecast=False) as site:
         choose_model(site.home)
         output, pack = tmp_path / "serve.log", tmp_path / "pack.toml"
         with output.open("w") as file:

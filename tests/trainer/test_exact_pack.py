@@ -87,6 +87,7 @@ def test_a_denied_sure_tier_comes_back_with_a_new_pack_or_on_demand(loop, remedy
     loop.apply([Feedback(one.id, []) for one in loop.send(10, 0)])
     loop.restart()
     assert promise(loop) == (True, {"review"})
+    assert loop.replica.active.guarantee.precision_at_least is None
     if remedy == "pack":
         change_pack(loop, "add A r B; ; add B t A")
     else:

@@ -29,12 +29,13 @@ def serves_pack(settings: Settings) -> bool:
 
 
 def as_exact(calibration: Calibration, hops: int, settings: Settings) -> Calibration:
-    """With the promise of an exact model. Its floor is the one that the alarm guards."""
+    """With the promise of an exact model. Its floors are those that the two alarms guard."""
+    floors = round(1 - settings.alpha, 6), settings.sure_precision
     return replace(
         calibration,
         exact=True,
         thresholds=(0.5,) * hops,  # every score is 1
-        guarantee=Guarantee(settings.alpha, settings.delta, True, round(1 - settings.alpha, 6)),
+        guarantee=Guarantee(settings.alpha, settings.delta, True, *floors),
         reason="",
         floors=[],
         sure_threshold=1.0,
@@ -46,12 +47,10 @@ def runs_as_asked(
     spec: ModelSpec, calibration: Calibration, pack: RulePack, settings: Settings
 ) -> bool:
     """Whether a model runs this pack with these settings, and promises all that it can."""
-    promise = calibration.guarantee
-    has = spec.hops, spec.max_candidates, spec.lifetimes, promise.alpha, promise.delta
-    limits = settings.hops, settings.max_candidates, settings.lifetime_by_relation()
-    is_best = calibration.exact or calibration.contradicted
-    is_same = calibration.rules == pack.digest and has == (*limits, settings.alpha, settings.delta)
-    return is_best and is_same
+    has = calibration.rules, spec.hops, spec.max_candidates, spec.lifetimes
+    asked = pack.digest, settings.hops, settings.max_candidates, settings.lifetime_by_relation()
+    is_exact = calibration == as_exact(calibration, spec.hops, settings)
+    return has == asked and (is_exact or calibration.contradicted)
 
 
 def publish_pack(

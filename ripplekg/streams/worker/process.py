@@ -47,6 +47,7 @@ def worker_process(settings: Settings, output: Path | None = None) -> Iterator[W
     """The settings travel as variables, since any user can see a command line."""
     [port] = free_ports(0)
     own = msgspec.structs.asdict(settings) | {"http_host": HOST, "http_port": port}
+    del own["rules"]  # its parent chooses the model
     variables = {
         name: text for name, text in os.environ.items() if not name.startswith("RIPPLEKG_")
     }
