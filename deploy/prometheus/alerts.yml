@@ -1,5 +1,5 @@
 # One installation is one scrape job, whose name starts with `ripplekg`.
-# docs/how-to/operations.md says what to do about each alert.
+# docs/reference/monitoring.md says what to do about each alert.
 groups:
   - name: ripplekg-service
     rules:

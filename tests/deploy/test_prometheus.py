@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy" / "prometheus" / "alerts.yml"
 ALERTS = [rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]]
 DASHBOARD = json.loads((ROOT / "deploy" / "grafana" / "dashboard.json").read_text())
-MANUAL = (ROOT / "docs" / "how-to" / "operations.md").read_text()
+MANUAL = (ROOT / "docs" / "reference" / "monitoring.md").read_text()
 
 # With so few candidates, large cascades are cut, and recall is no trivial 1.
 SETTINGS = {
