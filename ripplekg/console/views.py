@@ -144,7 +144,8 @@ def _sets(queue: Queue, unfinished: list[UpdateSet], wanted: Filter) -> tuple[in
 
 
 def _caption(event: Event) -> str:
-    return f"{event.time[:10]}: {event.subject}, {event.relation}, {event.object}"
+    sign = "+" if event.op == "add" else "\N{MINUS SIGN}"
+    return f"{event.time[:10]}: {sign} {event.subject}, {event.relation}, {event.object}"
 
 
 def _change_row(key: Key, event_ids: list[str]) -> Row:

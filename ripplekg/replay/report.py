@@ -32,13 +32,14 @@ from ripplekg.storage.questions.forgotten import (
 )
 from ripplekg.storage.questions.reading import Database, read
 from ripplekg.storage.questions.sets import Key
+from ripplekg.storage.questions.text import rounded_down
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica
 from ripplekg.times import format_time, parse_duration
 from ripplekg.training.history import Split
 
 _PERIODS, _LEAST_CASCADES_A_PERIOD = 40, 25
-_EXAMPLES, _MISSES, _FORGOTTEN = 4, 8, 15
+_EXAMPLES, _MISSES, _FORGOTTEN = 4, 8, 10
 _SHOWN_SETTINGS = (
     *("rules", "follow", "alpha", "delta", "hops", "scorer", "seed", "max_candidates", "lifetimes"),
     *("context", "student", "fusion", "graph_layers", "enhancement"),
@@ -75,6 +76,14 @@ class PublishedFloors(Struct):
     precision: float
 
 
+class Totals(Struct):
+    """Updates of the labelled events. A change counts once for each event."""
+
+    found: int
+    missed: int
+    false: int
+
+
 class Report(Struct, kw_only=True):
     source: str
     verdict: str = ""
@@ -84,6 +93,7 @@ class Report(Struct, kw_only=True):
     floors: PublishedFloors | None
     truncated_sets: int
     coverage: Coverage
+    totals: Totals
     recall_by: dict[str, dict[str, GroupRecall]]
     set_sizes: dict[int, int]  # how many sets have each size
     forecast: dict[str, float]
@@ -140,6 +150,11 @@ def report_on(
         certified_share=certified / sizes.total(),
         truncated_sets=truncated,
         coverage=coverage_of(outcomes, settings.delta),
+        totals=Totals(
+            found=sum(one.hits for one in outcomes),
+            missed=sum(one.true - one.hits for one in outcomes),
+            false=sum(one.proposed - one.right for one in outcomes),
+        ),
         recall_by=recall_by_group(outcomes, replica.graph),
         set_sizes=dict(sorted(sizes.items())),
         floors=_floors(guarantees),
@@ -236,8 +251,9 @@ def _verdict(report: Report, alpha: float) -> str:
             f"Recall was {coverage.recall:.3f} over {coverage.cascades:,} cascades, at a precision"
             f" of {coverage.precision or 0:.3f} (F1 {coverage.f1:.3f}). The target of {1 - alpha:g}"
             f" was not certified ({report.calibration.reason or 'see below'}), so sets promised a"
-            f" recall of at least {floors.recall:.2f} and a precision of at least"
-            f" {floors.precision:.2f}, which {'held' if has_held else 'did not hold'}."
+            f" recall of at least {rounded_down(floors.recall, 2)} and a precision of at least"
+            f" {rounded_down(floors.precision, 2)}, which"
+            f" {'held' if has_held else 'did not hold'}."
         )
     if report.certified:
         standing = "All sets were certified"
@@ -248,8 +264,10 @@ def _verdict(report: Report, alpha: float) -> str:
     precision = (
         "" if coverage.precision is None else f", at a precision of {coverage.precision:.3f}"
     )
+    is_met = coverage.recall >= 1 - alpha
+    recall = f"{coverage.recall:.3f}" if is_met else rounded_down(coverage.recall, 3)
     return (
-        f"{standing}, and recall was {coverage.recall:.3f} over {coverage.cascades:,} cascades,"
-        f" {'meeting' if coverage.recall >= 1 - alpha else 'short of'} the target of"
+        f"{standing}, and recall was {recall} over {coverage.cascades:,} cascades,"
+        f" {'meeting' if is_met else 'short of'} the target of"
         f" {1 - alpha:g}{precision}."
     )

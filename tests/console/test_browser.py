@@ -26,7 +26,7 @@ def test_by_keyboard(page, office):
     rows = page.locator("#rows li")
     expect(rows).to_contain_text(["X allies D", "X allies C", "X trades E"])
     expect(page.locator(".triggers button")).to_have_text(
-        ["1970-01-02: X, aids, B", "1970-01-03: X, aids, B"]
+        ["1970-01-02: + X, aids, B", "1970-01-03: + X, aids, B"]
     )
     press(page, "]")
     expect(page.locator(".about dd").first).to_have_text("e2")

@@ -42,11 +42,27 @@ def test_the_report_the_file_and_the_command_agree_on_what_was_forgotten(history
     assert still_undone and still_undone <= {key(one) for one in found if not one["made_later"]}
 
 
+def test_the_totals_add_up(history):
+    report = json.loads((history[0] / "report.json").read_text())
+    totals, coverage = report["totals"], report["coverage"]
+    assert totals["found"] + totals["missed"] == coverage["true_updates"]
+    assert 1 - totals["false"] / coverage["proposed_updates"] == pytest.approx(
+        coverage["precision"]
+    )
+
+
 def test_patterns_says_what_changes_together(history):
     output = run(history[0] / "home", "patterns", "--relation", "has title").stdout
     assert re.search(
         r"after - A --\[has title\]--> B\n( +\d+%  .*\n)*? +\d+%  \+ A --\[has title", output
     )
+
+
+def test_kafka_leaves_the_same_changes_forgotten(history, broker, tmp_path):
+    demo("--out", tmp_path, "--broker", broker)
+    assert (tmp_path / "forgotten.jsonl").read_text() == (
+        history[0] / "forgotten.jsonl"
+    ).read_text()
 
 
 def test_the_icews_demo_shows_certified_sets_and_says_that_they_are_synthetic(tmp_path):

@@ -39,15 +39,15 @@ def fact_text(fact: AnyFact) -> str:
     return printable(f"{fact.subject} --[{fact.relation}]--> {fact.object}")
 
 
+def rounded_down(share: float, digits: int) -> str:
+    """A share as text that never claims more than it is."""
+    return f"{math.floor(share * 10**digits + 1e-9) / 10**digits:.{digits}f}"
+
+
 def promise_text(guarantee: Guarantee) -> str:
     floors = {"recall": guarantee.recall_at_least, "precision": guarantee.precision_at_least}
     parts = [f"certified for recall {1 - guarantee.alpha:g}"] if guarantee.certified else []
-    # Rounded down, so that no more is shown than is promised.
-    parts += [
-        f"{name} at least {math.floor(100 * floor + 1e-9) / 100:.2f}"
-        for name, floor in floors.items()
-        if floor
-    ]
+    parts += [f"{name} at least {rounded_down(one, 2)}" for name, one in floors.items() if one]
     return ", ".join(parts) or "not certified"
 
 
