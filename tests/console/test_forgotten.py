@@ -152,7 +152,7 @@ def test_an_acceptance_settles_its_choice_before_the_store_has_it(office):
 
 def test_a_choice_that_the_transaction_made_leaves_nothing_forgotten(office):
     bob_is_promoted(office)
-    office.publish(event("p3", "bob", "is", "senior", 3, transaction="p"), [])
+    office.publish(event("p3", "bob", "is", "senior", 3, transaction="p"), [proposal(CHIEF, 0.3)])
     assert [one[2] for one in at_end(office)] == listed(office) == ["+bob has car"]
 
 

@@ -1,5 +1,6 @@
 """The page in front of a real `serve` and a real broker, each of which is killed in turn."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import msgspec
@@ -52,7 +53,9 @@ def test_the_log_ends_with_the_decisions_that_were_shown_as_saved(page, tmp_path
         expect(page.locator("#outbox")).to_be_empty(timeout=_RECOVERY_MILLISECONDS)
         expect(message).to_contain_text("Accepted 1 change. Saved")
 
-        records = [msgspec.json.decode(one.value, type=LogRecord) for one in site.records("log")]
+        with ThreadPoolExecutor(1) as thread:  # Playwright holds this thread's event loop
+            log = thread.submit(site.records, "log").result()
+        records = [msgspec.json.decode(one.value, type=LogRecord) for one in log]
         said = [feedback for record in records for _, feedback in record.feedback]
         assert [
             (list(map(short, one.updates)), list(map(short, one.rejected))) for one in said

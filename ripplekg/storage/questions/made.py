@@ -54,11 +54,14 @@ class Made:
             if transaction is not None:
                 self._of_transactions[transaction, key] = step
         lost: dict[Key, set[Step]] = defaultdict(set)
+        self._lost_in_transactions: dict[tuple[str, Key], Step] = {}
         for one in sets:
             for rivals in choices_in(one.updates):
                 steps = {key: own for key in rivals if (own := self.itself(one, key))}
                 for key in set(rivals) - steps.keys() if steps else ():
-                    lost[key].add(min(steps.values()))
+                    lost[key].add(first := min(steps.values()))
+                    if one.event.transaction:
+                        self._lost_in_transactions.setdefault((one.event.transaction, key), first)
         self._lost = {key: sorted(steps) for key, steps in lost.items()}
 
     def itself(self, one: UpdateSet, key: Key) -> Step | None:
@@ -67,8 +70,9 @@ class Made:
         return own or _first_after(self._steps.get(key, ()), one.seq)
 
     def rival(self, one: UpdateSet, key: Key) -> Step | None:
-        """The first time after a set at which a change was made that excludes this one."""
-        return _first_after(self._lost.get(key, ()), one.seq)
+        """When a change that excludes this one settled its transaction's choice, or a later one."""
+        own = self._lost_in_transactions.get((one.event.transaction or "", key))
+        return own or _first_after(self._lost.get(key, ()), one.seq)
 
     def is_news(self, key: Key, after: int, until: int) -> bool:
         """Whether a change really happened between two seqs, and was not just seen again."""
