@@ -13,8 +13,8 @@ import filelock
 from ripplekg.console.desk import Desk, log_sender
 from ripplekg.console.pages import NEEDS_TOKEN, ReviewPages
 from ripplekg.errors import RippleError
+from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.labels.truth import Truth
-from ripplekg.inference.models.exact import serves_pack
 from ripplekg.progress import say, warn
 from ripplekg.settings import Settings
 from ripplekg.storage.questions.endings import EndRule

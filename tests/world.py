@@ -81,7 +81,9 @@ def named(graph, changes, guests=()):
     }
 
 
-def reference_cascades(events, rules, symmetric, hops, lifetime=None, functional=(), inverse=()):
+def reference_cascades(
+    events, rules, symmetric, hops, lifetime=None, functional=(), inverse=(), is_served=False
+):
     """The semantics of docs/reference/rules.md, word for word. Events are in time order."""
     parsed = list(map(parse_rule, rules))
     derivations = [(given, then) for when, given, then in parsed if when == ["derived"]]
@@ -138,14 +140,17 @@ def reference_cascades(events, rules, symmetric, hops, lifetime=None, functional
             opened = [end if end in bound or end[0] == "=" else "*" for end in atom[1::2]]
             return list(fitting(bound, (opened[0], atom[2], opened[1]), deleted))
 
-        now, before = set(), set()
+        now, before, gained = set(), set(), set()
         for given, fact in derivations:
             before |= {filled(one, fact) for one in matches({}, given, facts - added | deleted)}
             for bound in matches({}, given, facts):
                 now.add(filled(bound, fact))
                 if any(relies_on_frontier(bound, atom) for atom in given):
-                    yield "add", *filled(bound, fact)
-        yield from (("delete", *fact) for fact in before - now)
+                    gained.add(filled(bound, fact))
+        started, ended = gained - facts, (before - now) & facts
+        if is_served:
+            started, ended = started | now - before, before - now
+        return {("add", *fact) for fact in started} | {("delete", *fact) for fact in ended}
 
     seen, found = {}, set()
     for place, one in enumerate(events):
@@ -157,13 +162,17 @@ def reference_cascades(events, rules, symmetric, hops, lifetime=None, functional
         frontier, touched = {(one.op, *own)}, {own}
         for hop in range(1, hops + 1):
             changes = {one for trigger in frontier for one in by_rules(*trigger, facts)}
+            changes = {one for one in changes if (one[1:] in facts) == (one[0] == "delete")}
+            changes = changes | by_derivations(frontier, facts)
+            changes = {one for one in changes if one[1:] not in touched}
+            altering = {one[1:] for one in changes if (one[1:] in facts) == (one[0] == "delete")}
             changes = {
-                change
-                for change in changes.union(by_derivations(frontier, facts))
-                if change[1:] not in touched and (change[1:] in facts) == (change[0] == "delete")
+                one
+                for one in changes
+                if one[1:] not in altering or (one[1:] in facts) == (one[0] == "delete")
             }
             touched |= {change[1:] for change in changes}
-            facts ^= {change[1:] for change in changes}
+            facts ^= altering
             found |= {(place, hop, *change) for change in changes}
             frontier = changes
     return found

@@ -149,7 +149,7 @@ def calibrate(
     if (version := registry.chosen()) is None:
         raise RippleError(f"{settings.home} has no model to calibrate: run `ripplekg train` first")
     spec, old = spec_in(registry.verified(version)), calibration_in(registry.folder / version)
-    truth = Truth(replace(settings, hops=spec.hops), lifetimes=spec.lifetimes)
+    truth = Truth(replace(settings, hops=spec.hops, scorer=spec.scorer), lifetimes=spec.lifetimes)
     # A trainer cuts by seq, and so may have fitted the model on events of that very time.
     unseen = spec.train_until + (spec.fitted_through is not None)
     start = max(unseen, -FOREVER if train_until is None else train_until)

@@ -8,10 +8,10 @@ from xxhash import xxh3_64_hexdigest
 from ripplekg.calibration.monitor import Monitor
 from ripplekg.calibration.pvalues import labels_needed
 from ripplekg.compiled.arrays import Array
+from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.labels.labels import Labels
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.models.activation import DRIFT
-from ripplekg.inference.models.exact import serves_pack
 from ripplekg.messages import Activation, Attempt, encoder
 from ripplekg.progress import warn
 from ripplekg.settings import Settings

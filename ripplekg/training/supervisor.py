@@ -6,6 +6,7 @@ attempts to train are kept on the log, so a restart changes no decision.
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
@@ -16,9 +17,10 @@ from ripplekg.calibration.control import Alarm
 from ripplekg.calibration.forecast_monitor import forecast_outcomes, recent_forecasts
 from ripplekg.calibration.monitor import REMEMBERED, Monitor, Published, Verdict
 from ripplekg.errors import RippleError
+from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.models.activation import DRIFT
-from ripplekg.inference.models.exact import publish_pack, serves_pack
+from ripplekg.inference.models.exact import publish_pack
 from ripplekg.inference.models.promise import is_stale
 from ripplekg.inference.processor import NO_MODEL
 from ripplekg.messages import (
@@ -340,7 +342,7 @@ class Supervisor:
         return bool(choice and is_pending and not self.model and self._load(choice.version))
 
     def _sure_updates(self, wanted: Activation) -> list[Feedback]:
-        waiting = list(self._sure)
+        waiting = sorted(self._sure, key=itemgetter(0))  # sets arrive from several partitions
         self._sure.clear()
         if not waiting or wanted.sure_threshold is None:
             return []

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from ripplekg.calibration.forecast import calibrate_forecast
 from ripplekg.calibration.thresholds import calibrate
-from ripplekg.inference.cascade.scorers import scorer_entry
+from ripplekg.inference.cascade.scorers import scorer_entry, serves_pack
 from ripplekg.inference.forecast.forecaster import Forecaster
 from ripplekg.inference.labels.labels import label_by_rules
 from ripplekg.inference.labels.rules import RulePack
 from ripplekg.inference.labels.truth import NO_LABELS
-from ripplekg.inference.models.exact import as_exact, serves_pack
+from ripplekg.inference.models.exact import as_exact
 from ripplekg.inference.models.model import (
     FORECAST_FILES,
     Calibration,
@@ -156,7 +156,9 @@ def _publish(
 def _is_contradicted(pack: RulePack, spec: ModelSpec, material: Material) -> bool:
     """Whether any held-out event has another label than the pack would give it."""
     said = material.held_out
-    own = label_by_rules(material.graph, said.batch, pack, spec.hops, spec.lifetimes)
+    own = label_by_rules(
+        material.graph, said.batch, pack, spec.hops, spec.lifetimes, is_served=True
+    )
     differs = said.sizes != own.sizes
     differs[own.changes["event"][~said.judge(own.changes)[0]]] = True
     return bool((differs & ~said.cut & ~own.cut).any())

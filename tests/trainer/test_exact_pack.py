@@ -10,7 +10,7 @@ from ripplekg.storage.replica import Replica
 from tests.inference.test_rule_language import random_world
 from tests.storage.test_replica import live
 from tests.trainer.loop import RULE, Loop, confirming, refuting, trained_loop
-from tests.world import event, reference_cascades, write_pack
+from tests.world import event, random_events, reference_cascades, write_pack
 
 
 @pytest.fixture
@@ -71,6 +71,19 @@ def test_a_truncated_set_promises_nothing_and_takes_nothing_from_the_others(tmp_
     assert [fact[0] for fact in live(loop.replica) if fact[1] == "gets"] == [whole.event.subject]
 
 
+@pytest.mark.parametrize("at_once", [1, 7, 300])
+def test_derived_facts_end_up_right_however_late_updates_are_applied(tmp_path, at_once):
+    loop = Loop(tmp_path, scorer="rules", apply_sure=True)
+    change_pack(loop, "derived; A p B, B q C; A t C")
+    events = random_events(0, 300, 8, {"p": 1, "q": 1}, deletes=0.6)
+    for start in range(0, len(events), at_once):
+        loop.apply(events[start : start + at_once])
+    facts = live(loop.replica)
+    paths = ((a, b, c) for a, p, b in facts for B, q, c in facts if (p, B, q) == ("p", b, "q"))
+    expected = {(a, "t", c) for a, b, c in paths if len({a, b, c}) == 3}
+    assert expected and {fact for fact in facts if fact[1] == "t"} == expected
+
+
 def test_feedback_on_a_few_sets_rings_the_alarm_until_it_is_corrected(loop):
     events = loop.send(1000, 0)[::50]
     loop.apply(refuting(events))
@@ -128,7 +141,7 @@ def test_sets_with_constants_are_exact_and_a_function_of_the_log(seed, tmp_path)
         for place, published in enumerate(sets)
         for one in published.updates
     }
-    assert found == reference_cascades(events, rules, ["q"], 3, **declared)
+    assert found == reference_cascades(events, rules, ["q"], 3, **declared, is_served=True)
     outcomes = loop.supervisor.monitor.outcomes()
     assert sum(one.hits for one in outcomes) == sum(one.true for one in outcomes) == len(found)
 

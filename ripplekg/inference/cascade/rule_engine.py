@@ -38,11 +38,15 @@ class RuleEngine(Engine):
 
     Only the log may number entities. So for an event whose graph has not met a constant, the
     constant is a guest: its number is the count of entities plus its place in `constants`.
+
+    A served pack's earlier updates may not have reached the graph yet. So it states each start and
+    end of a derived fact, even one that the graph seems to have already.
     """
 
     rules: RuleTable
     supports: RuleTable
     constants: list[str]
+    is_served: bool
 
     def propose(self, batch: Batch, scene: GraphAsOf, frontier: Array) -> tuple[Array, Array]:
         entities, before = self.graph.entities, _before(scene, frontier)
@@ -52,8 +56,8 @@ class RuleEngine(Engine):
         while count == NONE:
             room *= 4
             out, truncated = np.empty(room, CANDIDATE), np.zeros(len(scene.events), bool)
-            tables, limit = (self.rules, self.supports), self.max_candidates
-            count = _propose(out, truncated, scene, before, *tables, numbers, frontier, limit)
+            tables, how = (self.rules, self.supports), (self.max_candidates, self.is_served)
+            count = _propose(out, truncated, scene, before, *tables, numbers, frontier, *how)
         return out[:count], truncated
 
     def entity_names(self) -> Packed:
@@ -67,6 +71,7 @@ def rule_engine(
     max_candidates: int,
     lifetimes: Mapping[str, int],
     max_bytes: int = UPDATE_BYTES,
+    is_served: bool = False,
 ) -> Engine:
     """Build the engine for a pack. One whose rules are all plain patterns needs no special one."""
     rest = hops, None, max_candidates, lifetimes, max_bytes
@@ -82,7 +87,13 @@ def rule_engine(
         for wanted in (False, True)
     )
     return RuleEngine(
-        graph, changing.table, *rest, rules=changing, supports=supports, constants=constants
+        graph,
+        changing.table,
+        *rest,
+        rules=changing,
+        supports=supports,
+        constants=constants,
+        is_served=is_served,
     )
 
 
@@ -107,6 +118,7 @@ def _propose(
     numbers: Array,
     frontier: Array,
     limit: int,
+    is_served: bool,
 ) -> int:
     """Returns the number of candidates, or NONE if `out` is too short for them."""
     budget, change = np.zeros(1, np.int64), frontier[:1].copy()[0]
@@ -127,26 +139,42 @@ def _propose(
                 continue
             while _next_binding(scene, rules, walk, trigger, rule):
                 subject, object = walk.binding[rule["subject"]], walk.binding[rule["object"]]
-                if not may_change(now, event, rule["op"], subject, rule["relation"], object):
+                relation, opposite = rule["relation"], ADD + DELETE - rule["op"]
+                alters = may_change(now, event, rule["op"], subject, relation, object)
+                if not alters and not (
+                    is_served
+                    and extra["derives"]
+                    and may_change(now, event, opposite, subject, relation, object)
+                ):
                     continue
                 slot = slot_of(out, first, seen, walk, trigger, rule)
-                if seen[slot] >= first:
+                # Of two opposite changes to a fact, the one that alters it wins.
+                is_new = seen[slot] < first
+                if not is_new and not (alters and out[seen[slot]]["op"] == opposite):
                     continue
                 if extra["derives"]:
-                    change["event"], change["relation"] = event, rule["relation"]
+                    change["event"], change["relation"] = event, relation
                     change["subject"], change["object"] = subject, object
-                    if _is_supported(now, supports, proof, change, numbers) != (rule["op"] == ADD):
+                    adds = rule["op"] == ADD
+                    if (
+                        adds
+                        and not alters
+                        and _is_supported(before, supports, proof, change, numbers)
+                    ):
+                        continue
+                    if _is_supported(now, supports, proof, change, numbers) != adds:
                         continue
                 # A search that ran out of budget has not shown that anything is absent.
-                if count - first == limit or budget[0] <= 0:
+                if (is_new and count - first == limit) or budget[0] <= 0:
                     budget[0] = 0
                     break
                 if count == len(out):
                     return NONE
-                seen[slot], out[count]["paths"] = count, 1
-                out[count]["trigger"], out[count]["pattern"] = place, number
-                describe(out[count], rules.table, walk, trigger, rule)
-                count += 1
+                if is_new:
+                    seen[slot], count = count, count + 1
+                candidate = out[seen[slot]]
+                candidate["trigger"], candidate["pattern"], candidate["paths"] = place, number, 1
+                describe(candidate, rules.table, walk, trigger, rule)
         truncated[event] = budget[0] <= 0
     return count
 

@@ -99,6 +99,11 @@ def scorer_entry(name: str) -> ScorerEntry:
     return SCORERS.get(name) or _plugin_entry(name)
 
 
+def serves_pack(settings: Settings) -> bool:
+    """Whether the settings ask for a pack's exact result."""
+    return bool(settings.rules and (entry := SCORERS.get(settings.scorer)) and entry.runs_pack)
+
+
 def _plugin_entry(name: str) -> ScorerEntry:
     """The entry for a plug-in, which has the `fit` and `load` of docs/how-to/scorers.md."""
     added = entry_points(group=ENTRY_POINTS)

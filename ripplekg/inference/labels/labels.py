@@ -155,12 +155,14 @@ def label_by_rules(
     hops: int,
     lifetimes: Mapping[str, int],
     limit: int = LABEL_LIMIT,
+    is_served: bool = False,
 ) -> Labels:
     """The labeller: each event's exact cascade under a pack, unless a hop exceeds `limit`.
 
     A constant that the graph lacks has the number that `guest_numbers` gives it.
+    `RuleEngine` says what a pack that `is_served` does differently.
     """
-    engine = rule_engine(graph, pack.patterns, hops, limit, lifetimes, UNLIMITED)
+    engine = rule_engine(graph, pack.patterns, hops, limit, lifetimes, UNLIMITED, is_served)
     parts, cut = [np.empty(0, CHANGE)], np.ones(len(batch.seqs), bool)
     for count, most in ((_MANY_EVENTS, min(_FIRST_LIMIT, limit)), (_FEW_EVENTS, limit)):
         engine.max_candidates, left = most, np.flatnonzero(cut)

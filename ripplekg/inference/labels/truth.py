@@ -7,6 +7,7 @@ import numpy as np
 
 from ripplekg.compiled.arrays import NONE, Array
 from ripplekg.errors import RippleError
+from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.changes import CHANGE
 from ripplekg.inference.labels.labels import (
     LABEL_LIMIT,
@@ -55,6 +56,7 @@ class Truth:
         self._hops, self._lifetimes = settings.hops, lifetimes or settings.lifetime_by_relation()
         # Far above what a set can hold, so that little is lost by counting the larger as missed.
         self._limit = max(LABEL_LIMIT, 5 * settings.max_candidates)
+        self._is_served = serves_pack(settings)
 
     @property
     def digest(self) -> str | None:
@@ -116,7 +118,7 @@ class Truth:
         seqs, said = seqs[has_label], list(compress(said, has_label))
         batch = Batch.at(graph, seqs, list(map(replica.texts.get, seqs.tolist())))
         labels = Labels(batch, np.empty(0, CHANGE), *np.zeros((2, len(seqs)), bool))
-        how = self._hops, self._lifetimes, self._limit
+        how = self._hops, self._lifetimes, self._limit, self._is_served
         if self.pack:
             labels = label_by_rules(graph, batch, self.pack, *how)
         elif is_derived.any():

@@ -8,7 +8,6 @@ import shutil
 from filelock import FileLock
 from msgspec.structs import replace
 
-from ripplekg.inference.cascade.scorers import SCORERS
 from ripplekg.inference.labels.rules import RulePack
 from ripplekg.inference.models.model import (
     FORECAST_FILES,
@@ -22,10 +21,6 @@ from ripplekg.messages import Guarantee
 from ripplekg.settings import Settings
 from ripplekg.storage.registry import Registry
 from ripplekg.times import FOREVER
-
-
-def serves_pack(settings: Settings) -> bool:
-    return bool(settings.rules and (entry := SCORERS.get(settings.scorer)) and entry.runs_pack)
 
 
 def as_exact(calibration: Calibration, hops: int, settings: Settings) -> Calibration:

@@ -134,6 +134,7 @@ def pattern_engine(spec: ModelSpec, graph: Graph) -> Engine:
     """Build the engine of a model's patterns alone, with no scorer."""
     limit, lifetimes = spec.max_candidates, spec.lifetimes
     if spec.rules:
-        return rule_engine(graph, [*spec.patterns, *spec.rules], spec.hops, limit, lifetimes)
+        rules = [*spec.patterns, *spec.rules]
+        return rule_engine(graph, rules, spec.hops, limit, lifetimes, is_served=True)
     pattern_table = PatternTable.of(spec.patterns, graph.relations, spec.settled)
     return Engine(graph, pattern_table, spec.hops, None, limit, lifetimes, backtests=spec.backtests)

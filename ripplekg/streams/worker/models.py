@@ -10,9 +10,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ripplekg.errors import RippleError
+from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.labels.rules import load_pack
 from ripplekg.inference.models.activation import pending_activation, with_expiry
-from ripplekg.inference.models.exact import publish_pack, serves_pack
+from ripplekg.inference.models.exact import publish_pack
 from ripplekg.inference.processor import NO_MODEL, ModelUnavailable, Processor
 from ripplekg.messages import Activation
 from ripplekg.progress import say, warn
