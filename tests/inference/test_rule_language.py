@@ -185,7 +185,7 @@ def test_long_variable_names_mean_what_letters_do(tmp_path, names):
 
 
 def test_what_only_the_data_can_tell_gets_a_warning(tmp_path):
-    rules = ["add person r thing; person status active; add thing s =Germny"]
+    rules = ["add person r thing; person status active, thing in =Germny; add thing s =New"]
     constant, variable = load_pack(write_pack(tmp_path / "p.toml", rules)).mistaken_entities(
         {"active", "Germany", "person"}
     )

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from ripplekg.errors import RippleError
 from ripplekg.inference.cascade.patterns import MAX_ATOMS, Pattern
-from ripplekg.inference.cascade.rule_table import constants_in
+from ripplekg.inference.cascade.rule_table import FIRST_CONSTANT, Rule, constants_in
 from ripplekg.inference.labels.clauses import (
     Clause,
     Fact,
@@ -97,11 +97,18 @@ class RulePack(NamedTuple):
 
     def mistaken_entities(self, in_data: Collection[str]) -> list[str]:
         """A warning for each constant that the data lacks, and each variable that it has."""
+        written = {
+            rule.constants[end - FIRST_CONSTANT]
+            for rule in self.patterns
+            if isinstance(rule, Rule) and rule.op == "add"
+            for end in (rule.then.subject, rule.then.object)
+            if end >= FIRST_CONSTANT
+        }
         return [
             *(
-                f"the pack names the entity {name!r}, which the data does not have"
+                f"the pack names the entity {name!r}, which neither the data nor any `then` has"
                 for name in self.constants
-                if name not in in_data
+                if name not in in_data and name not in written
             ),
             *(
                 f"in rule {rule!r}, {word!r} is a variable, which matches every entity; for the"
