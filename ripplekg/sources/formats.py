@@ -10,7 +10,7 @@ from ripplekg.sources import cameo
 from ripplekg.sources.columns import Columns, mapped
 
 _BLANKS = ("", "NA", "NULL", "None")
-_VIOLENCE = {"1": "State-based conflict", "2": "Non-state conflict", "3": "One-sided violence"}
+_VIOLENCE = {1.0: "State-based conflict", 2.0: "Non-state conflict", 3.0: "One-sided violence"}
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,14 @@ def _pair_actors(fields: Columns, meta: Columns) -> pa.Array:
 
 
 def _name_violence(fields: Columns, _: Columns) -> None:
-    names = {name.casefold(): name for name in _VIOLENCE.values()} | _VIOLENCE
-    fields["relation"] = mapped(
-        fields["relation"], lambda cell: names.get(cell.removesuffix(".0").casefold())
-    )
+    fields["relation"] = mapped(fields["relation"], _violence_of)
+
+
+def _violence_of(cell: str) -> str | None:
+    try:
+        return _VIOLENCE.get(float(cell))
+    except ValueError:
+        return next((name for name in _VIOLENCE.values() if name.lower() == cell.lower()), None)
 
 
 def _listed(cells: pa.Array) -> pa.Array:

@@ -130,6 +130,8 @@ def test_ucdp_ged(read, capsys):
     (event,) = read(tabbed(header, row.format(3), row.format(7)))
     assert (event.id, event.relation, event.time) == ("31", "One-sided violence", "2017-07-30")
     assert "line 3: relation: '7' is no 1, 2 or 3" in capsys.readouterr().err
+    for cell in ("3.0", "3E+00", "one-sided violence"):
+        assert read(tabbed(header, row.format(cell)))[0].relation == event.relation
 
 
 def test_a_gdelt_mentions_file_is_refused_by_name(read):
