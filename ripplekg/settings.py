@@ -135,6 +135,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         bool, _help("Allow SASL PLAIN without TLS, which sends the password in the clear.")
     ] = False
 
+    # The database of `ripplekg sync`.
+    sync_username: Annotated[str | None, _help("Name to log in to the database with.")] = None
+    sync_password: Annotated[str | None, _help("Its password; has no flag, which others see.")] = (
+        None
+    )
+
     # Logs, metrics and health.
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], _help("The least level that is logged.")
@@ -178,7 +184,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     return Settings(**values)
 
 
-SECRETS = ("sasl_password", "review_token", "teacher_key")
+SECRETS = ("sync_password", "sasl_password", "review_token", "teacher_key")
 _DURATIONS = {
     *("max_future", "forecast_horizon", "session_timeout", "trainer_timeout"),
     *("follow", "transaction_timeout"),

@@ -19,6 +19,7 @@ from ripplekg.cli import (
     serve,
     snapshot,
     streams,
+    sync,
     train,
 )
 from ripplekg.errors import RippleError
@@ -81,6 +82,7 @@ for _module in (
     serve,
     snapshot,
     streams,
+    sync,
     train,
 ):
     for _command in _module.COMMANDS:

@@ -41,6 +41,14 @@ QUALIFY row_number() OVER (
     PARTITION BY subject, relation, object ORDER BY time DESC, position DESC) = 1
 """
 
+_LAST_STATES = f"""
+WITH selected AS (FROM assertions)
+SELECT subject, relation, object, coalesce(live, false) AS live, ever.seq
+FROM (SELECT subject, relation, object, max(seq) AS seq FROM selected
+    GROUP BY ALL HAVING bool_or(op = 0)) AS ever
+LEFT JOIN ({_STATES}) USING (subject, relation, object) ORDER BY ever.seq
+"""
+
 _HISTORY = f"""
 WITH selected AS ({_SELECTED})
 SELECT ['add', 'delete', 'withdraw'][op + 1] AS op, subject, relation, object, made.time, seq,
@@ -123,6 +131,11 @@ def live_table(db: Database, selection: Selection = EVERYTHING) -> pa.Table:
     sql = f"WITH selected AS ({_SELECTED}) SELECT * EXCLUDE live FROM ({_STATES}) WHERE live"
     parameters = selection._asdict() | _lifetimes(db, selection)
     return db.sql(f"{sql} ORDER BY subject, relation, object", params=parameters).to_arrow_table()
+
+
+def last_states(db: Database) -> pa.Table:
+    """Each fact that was ever added: its names, whether it is live, and its latest seq."""
+    return db.sql(_LAST_STATES, params=_lifetimes(db, EVERYTHING)).to_arrow_table()
 
 
 def live_facts(db: Database, selection: Selection = EVERYTHING) -> Iterator[Fact]:

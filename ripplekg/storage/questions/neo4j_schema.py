@@ -52,6 +52,15 @@ class Shape(NamedTuple):
             return f"MERGE {start} MERGE {end} MERGE (s){fact}(o)"
         return f"MATCH {start}{fact}{end} DELETE f"
 
+    def listing(self) -> str:
+        """A query for the keys and the relation of each relationship that may have this shape."""
+        kind = {_OTHERS["fact"]: ":FACT", _OTHERS["type"]: ""}.get(self.type, f":{self.type}")
+        relation = "f.relation" if self.type == _OTHERS["fact"] else "type(f)"
+        return (
+            f"MATCH (s:{quoted(self.subject_label)})-[f{kind}]->(o:{quoted(self.object_label)})"
+            f" RETURN s.{quoted(self.subject.key)}, {relation}, o.{quoted(self.object.key)}"
+        )
+
 
 _OTHERS = {"fact": "FACT {relation: $relation}", "type": "$($relation)"}
 

@@ -1,0 +1,1 @@
+"""Keeps a Neo4j or SPARQL database equal to the graph."""
