@@ -12,6 +12,7 @@ import numpy as np
 from ripplekg.compiled.arrays import NONE, Array, Record
 from ripplekg.compiled.jit import inner, kernel
 from ripplekg.inference.changes import CHANGE
+from ripplekg.inference.labels.echoes import are_echoes
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.index import TRIPLE
 
@@ -142,6 +143,7 @@ def _rows_beside(graph: Graph, own_rows: Array, follow: int | None, stop: int) -
     groups = graph.transaction_of[start : start + len(made)]
     wanted = wanted[wanted != NONE] if follow is None else wanted
     rows = np.flatnonzero(made["event"] & ~made["withdrawn"] & np.isin(groups, wanted))
+    rows = rows[~are_echoes(graph.index, start + rows)]
     return np.asarray(start + rows[np.argsort(groups[rows], kind="stable")])
 
 

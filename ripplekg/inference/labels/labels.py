@@ -195,7 +195,7 @@ def label_by_history(
     """Labels from what came later in each event's transaction, before the history row `stop`.
 
     For an event without one, that is what came within `follow`. Without that too, or if it was
-    retracted, the event has no label and is not complete.
+    retracted or is an echo, the event has no label and is not complete.
     """
     history = History.of(graph, batch.seqs, follow, stop)
     return Labels(batch, np.empty(0, CHANGE), history.known, np.zeros_like(history.known), history)
