@@ -109,7 +109,8 @@ def running_neo4j(folder):
     server = ["org.neo4j.server.CommunityEntryPoint", f"--home-dir={folder}"]
     command = [*java, "-cp", os.pathsep.join(map(str, jars)), *server, f"--config-dir={folder}"]
     with tethered(command, output) as process:
-        until(lambda: _listens(port, process, output) and "Started." in output.read_text())
+        until(lambda: _listens(port, process, output))
+        until(lambda: "Started." in (folder / "logs" / "neo4j.log").read_text())
         database = Neo4j(port)
         with neo4j.GraphDatabase.driver(database.url, auth=("neo4j", "neo4j")) as driver:
             change = f"ALTER CURRENT USER SET PASSWORD FROM 'neo4j' TO {json.dumps(PASSWORD)}"

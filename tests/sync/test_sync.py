@@ -238,6 +238,9 @@ def test_a_login_does_not_follow_a_redirect(writer, monkeypatch):
     asked = []
 
     class Redirect(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
         def do_POST(self):
             asked.append((self.path, self.headers["Authorization"]))
             self.rfile.read(int(self.headers["Content-Length"]))
