@@ -284,6 +284,7 @@ class LogRecord(Struct, kw_only=True):
     # For each run of events from one input record: where it ends in `events`, and its last origin.
     event_origins: list[tuple[int, Origin]] = []
     rebuilt: bool = False  # it comes from a store, so its origins are places in an earlier input
+    skipped: int = 0  # seqs before its first that are not given, since what had them was erased
 
     @classmethod
     def of(cls, entries: Iterable[Entry], **fields: Any) -> Self:

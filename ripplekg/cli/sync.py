@@ -47,6 +47,7 @@ def sync(
 
     from ripplekg.progress import say
     from ripplekg.storage.questions.reading import stores_of
+    from ripplekg.streams.follower import refuse_half_erased
     from ripplekg.streams.kafka.cluster import Cluster
     from ripplekg.streams.lifecycle import run_until_signal
     from ripplekg.streams.sinks.sync.follow import follow, write_once
@@ -59,6 +60,7 @@ def sync(
     cluster = Cluster(settings) if needs_kafka else None
     target = _target(address, base, neo4j_schema, graph)
     with closing(target), open_journal(home, target.identity) as journal:
+        refuse_half_erased(home)
         writer = Writer(target, journal)
         if resync:
             journal.doubt_all()

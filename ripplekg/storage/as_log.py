@@ -4,7 +4,7 @@ The same store always gives the same records. They hold no heartbeats and no rep
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -35,7 +35,7 @@ ANTI JOIN events ON id = event_id AND seq > after_seq WHERE arrival >= ?
 """
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """What took one seq. `received` and `backfill` are None where they do not matter."""
 
     seq: int
@@ -46,28 +46,37 @@ class _Step(NamedTuple):
     automatic: bool = False
 
 
-def records_of(db: Database) -> Iterator[LogRecord]:
+Edit = Callable[[Step], Step | None]
+
+
+def records_of(db: Database, edit: Edit = lambda step: step) -> Iterator[LogRecord]:
+    """`edit` sees each step in order, and gives None for one that is left out."""
     marks = dict(db.execute("FROM marks").fetchall())
     last_old = marks.get(FORMAT_1_SEQ, 0)
     kinds = _events(db, last_old), _feedback(db), _retractions(db), _activations(db, last_old)
-    record, size = LogRecord(), 0
-    for step in heapq.merge(*kinds, key=attrgetter("seq")):
+    record, size, seq = LogRecord(), 0, 0
+    for step in filter(None, map(edit, heapq.merge(*kinds, key=attrgetter("seq")))):
         own_size = len(encoder.encode(step.content)) + 20
-        if not size or size + own_size > _RECORD_BYTES or not _can_follow(step, record):
+        skipped, seq = step.seq - seq - 1, step.seq
+        if skipped or not size or size + own_size > _RECORD_BYTES or not _can_follow(step, record):
             if size:
                 yield record
             received = record.received if step.received is None else step.received
             backfill = record.backfill if step.backfill is None else step.backfill
             record, size = LogRecord(received=received, backfill=backfill, rebuilt=True), 0
             record.format, record.automatic = step.log_format, step.automatic
+            record.skipped = skipped
         _put(step, record)
         size += own_size
     if size:
         yield record
-    yield from _waiting_feedback(db, marks.get(FIRST_WAITING, 0))
+    [(last,)] = db.execute("SELECT seq FROM replica").fetchall()
+    if last > seq:
+        yield LogRecord(received=record.received, rebuilt=True, skipped=last - seq)
+    yield from _waiting_feedback(db, marks.get(FIRST_WAITING, 0), edit)
 
 
-def _can_follow(step: _Step, record: LogRecord) -> bool:
+def _can_follow(step: Step, record: LogRecord) -> bool:
     """Within a record, the activation comes first, then the retractions, and then the entries."""
     has_entries = bool(record.events or record.feedback)
     return (
@@ -79,7 +88,7 @@ def _can_follow(step: _Step, record: LogRecord) -> bool:
     )
 
 
-def _put(step: _Step, record: LogRecord) -> None:
+def _put(step: Step, record: LogRecord) -> None:
     if isinstance(step.content, Event):
         record.events.append(step.content)
     elif isinstance(step.content, Feedback):
@@ -94,7 +103,7 @@ def _rows(db: Database, table: str, columns: str = "*", where: str = "true") -> 
     return chain.from_iterable(rows_of(db.cursor(), db.cursor(), table, columns, where))
 
 
-def _events(db: Database, last_old: int) -> Iterator[_Step]:
+def _events(db: Database, last_old: int) -> Iterator[Step]:
     facts = _rows(db, "assertions", "op, subject, relation, object", "event")
     for row, (op, subject, relation, object) in zip(_rows(db, "events"), facts, strict=True):
         event_id, seq, digest, time, backfill, received, text, meta, transaction = row
@@ -111,29 +120,30 @@ def _events(db: Database, last_old: int) -> Iterator[_Step]:
         )
         if not meta and digest_of(event) != digest:  # only the digest tells {} from no meta
             event.meta = UNSET
-        yield _Step(seq, event, 1 if seq <= last_old else LOG_FORMAT, received, backfill)
+        yield Step(seq, event, 1 if seq <= last_old else LOG_FORMAT, received, backfill)
 
 
-def _feedback(db: Database) -> Iterator[_Step]:
+def _feedback(db: Database) -> Iterator[Step]:
     for seq, _, automatic, body, log_format in _rows(db, "feedback"):
-        yield _Step(seq, msgspec.json.decode(body, type=Feedback), log_format, automatic=automatic)
+        yield Step(seq, msgspec.json.decode(body, type=Feedback), log_format, automatic=automatic)
 
 
-def _retractions(db: Database) -> Iterator[_Step]:
+def _retractions(db: Database) -> Iterator[Step]:
     for seq, event_id, received in _rows(db, "retractions"):
-        yield _Step(seq, event_id, 1 if received is None else LOG_FORMAT, received)
+        yield Step(seq, event_id, 1 if received is None else LOG_FORMAT, received)
 
 
-def _activations(db: Database, last_old: int) -> Iterator[_Step]:
+def _activations(db: Database, last_old: int) -> Iterator[Step]:
     for seq, received, body in _rows(db, "activations"):
         activation = msgspec.json.decode(body, type=Activation)
-        yield _Step(seq, activation, 1 if seq <= last_old else LOG_FORMAT, received)
+        yield Step(seq, activation, 1 if seq <= last_old else LOG_FORMAT, received)
 
 
-def _waiting_feedback(db: Database, first: int) -> Iterator[LogRecord]:
+def _waiting_feedback(db: Database, first: int, edit: Edit) -> Iterator[LogRecord]:
     waiting = {arrival for (arrival,) in db.execute(_WAITING, [first]).fetchall()}
     for arrival, (_, received, body, _, origin) in enumerate(_rows(db, "early_feedback")):
         if arrival in waiting:
             origins = [msgspec.json.decode(origin, type=Origin)] if origin else []
-            feedback = msgspec.json.decode(body, type=Feedback)
-            yield LogRecord.of([feedback], received=received, origins=origins, rebuilt=True)
+            step = edit(Step(0, msgspec.json.decode(body, type=Feedback), LOG_FORMAT))
+            if step and isinstance(said := step.content, Feedback):
+                yield LogRecord.of([said], received=received, origins=origins, rebuilt=True)

@@ -118,6 +118,12 @@ class Registry:
         self._write(Choice(earlier[0], now(), earlier[1:]))
         return earlier[0]
 
+    def rename_choices(self, versions: dict[str, str]) -> None:
+        """Let the present and the earlier choices stand for the models that replace theirs."""
+        if old := self.choice():
+            version, *earlier = (versions.get(one, one) for one in (old.version, *old.earlier))
+            self._write(Choice(version, old.time, earlier))
+
     def _write(self, choice: Choice) -> None:
         pointer = self.folder / f".chosen-{os.getpid()}"
         pointer.write_bytes(msgspec.json.encode(choice))

@@ -129,6 +129,7 @@ class Replica:
     def apply(self, record: LogRecord, offset: int | None = None) -> None:
         """Apply the log's next record. Its events must have been validated, and have ids."""
         is_old = record.format == 1 and self.seq == self._marks.get(FORMAT_1_SEQ, 0)
+        self.seq += record.skipped
         self.seq += self.activations.apply(record, self.seq + 1)
         for event_id in record.retracted:
             if event_id in self.receipts and event_id not in self.retracted:

@@ -27,6 +27,8 @@ from ripplekg.times import FOREVER, now
 
 T = TypeVar("T")
 
+ERASURE_PLAN = Path(".erasing", "plan.json")  # in a home, while an erasure is unfinished
+
 _COMMIT_SECONDS, _COMMIT_SEQS, _COMMIT_BYTES = 5, 100_000, 32_000_000
 _SMALL_BYTES = 20_000
 _FORGETTINGS = 100  # in the time for which update sets are kept
@@ -117,6 +119,7 @@ async def open_follower(
 ) -> AsyncIterator[Follower]:
     """Restore a replica from the first store of this role that no other process is using."""
     with _claim_store(home, role) as path:
+        refuse_half_erased(home)
         if not path.exists():
             await _check_home(log, home)
         with Store(path) as store:
@@ -126,6 +129,11 @@ async def open_follower(
                 await _start_from_snapshot(log, home / "snapshot", store)
             log.seek(store.position().offset)
             yield Follower(log, await asyncio.to_thread(Replica, store), store, keep_sets)
+
+
+def refuse_half_erased(home: Path) -> None:
+    if (home / ERASURE_PLAN).exists():
+        raise RippleError(f"an erasure in {home} has not ended: run `ripplekg erase` again")
 
 
 async def belongs_to(position: LogPosition, log: Log) -> bool:

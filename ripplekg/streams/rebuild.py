@@ -6,7 +6,7 @@ goes on where the first one stopped.
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from ripplekg.storage.set_blocks import sets_in
 from ripplekg.storage.snapshot import load_snapshot, snapshot_in
 from ripplekg.storage.store import FIRST_SET, Store
 from ripplekg.storage.tables import TABLES
-from ripplekg.streams.follower import Follower, belongs_to
+from ripplekg.streams.follower import Follower, belongs_to, refuse_half_erased
 from ripplekg.streams.kafka.cluster import Cluster
 from ripplekg.streams.kafka.log import Log, open_log
 from ripplekg.streams.kafka.topics import open_topics
@@ -56,7 +56,7 @@ class _Source(NamedTuple):
 async def rebuild(cluster: Cluster) -> Rebuilt:
     home = Path(cluster.settings.home)
     with _working_folder(home) as folder:
-        sources = _sources(home, folder)
+        sources = sources_in(home, folder)
         topics = await open_topics(cluster)
         changes = topics["changes"].partitions
         async with cluster.reader(*changes) as reader:
@@ -69,8 +69,8 @@ async def rebuild(cluster: Cluster) -> Rebuilt:
                 is_finished = not (home / "stores" / _REBUILT).exists()
                 if is_finished and await belongs_to(position_in(db), log):
                     raise RippleError(f"{log.name} holds all that {home} does: nothing to rebuild")
-                await _write_log(db, log, store)
-                _copy_sets(db, store)
+                await write_log(db, log, store)
+                copy_sets(db, store)
                 if has_changes:  # its consumers have come this far; a new topic gets all again
                     store.marks["changes"] = max(one.published_rows for one in sources)
                 store.commit(position := store.position())
@@ -82,22 +82,33 @@ def _working_folder(home: Path) -> Iterator[Path]:
     """An empty folder, while no other process uses the home's stores."""
     if not (stores_of(home) or (home / "snapshot").exists()):
         raise RippleError(f"{home} holds no store or snapshot: give --home the folder of `serve`")
-    stores, folder = home / "stores", home / ".rebuilding"
-    stores.mkdir(exist_ok=True)
-    with ExitStack() as claims:
-        for name in {"trainer-0", "worker-0", *(path.stem for path in stores_of(home))}:
-            try:
-                lock = filelock.FileLock(stores / f".{name}.lock")
-                claims.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
-                raise RippleError(f"{home} is in use: stop its workers and trainer first") from None
+    folder = home / ".rebuilding"
+    with claimed(home):
+        refuse_half_erased(home)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        claims.callback(shutil.rmtree, folder, ignore_errors=True)
-        yield folder
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _sources(home: Path, folder: Path) -> list[_Source]:
+@contextmanager
+def claimed(home: Path, other_locks: Iterable[Path] = ()) -> Iterator[None]:
+    """Hold the lock of each store, so that no worker or trainer uses the home."""
+    (stores := home / "stores").mkdir(exist_ok=True)
+    names = {"trainer-0", "worker-0", *(path.stem for path in stores_of(home))}
+    with ExitStack() as claims:
+        for path in [*(stores / f".{name}.lock" for name in names), *other_locks]:
+            try:
+                claims.enter_context(filelock.FileLock(path).acquire(blocking=False))
+            except filelock.Timeout:
+                user = "workers and trainer" if path.parent == stores else path.parent.name
+                raise RippleError(f"{home} is in use: stop its {user} first") from None
+        yield
+
+
+def sources_in(home: Path, folder: Path) -> list[_Source]:
     """The stores that can be read whole, and the snapshot if it has come further than they."""
     sources = list(filter(None, map(_source_in, stores_of(home))))
     if (home / "snapshot").exists():
@@ -114,6 +125,10 @@ def _sources(home: Path, folder: Path) -> list[_Source]:
     return sources
 
 
+def is_whole(store: Path) -> bool:
+    return _source_in(store) is not None
+
+
 def _source_in(path: Path) -> _Source | None:
     try:
         with attached([path]) as db:
@@ -128,7 +143,7 @@ def _source_in(path: Path) -> _Source | None:
         return None
 
 
-async def _write_log(db: Database, log: Log, store: Store) -> None:
+async def write_log(db: Database, log: Log, store: Store) -> None:
     """Append what the log lacks, fill the store by reading it back, and compare the graphs."""
     end, count = await log.end(), 0
     found: list[bytes] = []
@@ -170,16 +185,20 @@ def _not_empty(log: Log) -> RippleError:
     )
 
 
-def _copy_sets(db: Database, store: Store) -> None:
+def copy_sets(
+    db: Database, store: Store, edit: Callable[[bytes], bytes | None] = lambda body: body
+) -> None:
+    """`edit` gives None for an update set that is left out."""
     position = store.position()
     is_copied = bytearray(position.seq + 1)  # several stores may hold one set
     for blocks in rows_of(db.cursor(), db.cursor(), "update_sets"):
         sets = {seq: body for seq, body in sets_in(blocks) if not is_copied[seq]}
         for seq in sets:
             is_copied[seq] = True
-        store.add_sets(sets)
+        store.add_sets({seq: new for seq, body in sets.items() if (new := edit(body))})
         store.commit(position)
     store.marks.update(db.execute("FROM marks WHERE name = ?", [FIRST_SET]).fetchall())
+    store.commit(position)
 
 
 def _install(new: Path, home: Path) -> Path:

@@ -48,6 +48,9 @@ _PROPERTIES = {
     "log.cleaner.dedupe.buffer.size": "8388608",
     "log.retention.ms": "-1",
     "offsets.retention.minutes": "5256000",  # ten years, as the input is kept too
+    # The files of a deleted topic go at once, since `erase` waits for that.
+    "log.initial.task.delay.ms": "500",
+    "log.segment.delete.delay.ms": "500",
     # It shares a few cores with its clients, where more threads only mean more switching.
     "num.network.threads": "1",
     "num.io.threads": "2",

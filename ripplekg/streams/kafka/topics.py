@@ -56,7 +56,7 @@ async def _open(
         if not (replicas := cluster.settings.replication):
             replicas = await _default_replicas(admin)
             await _wait_for_brokers(admin, replicas)
-        await _create(admin, [_new_topic(cluster, names[name], replicas) for name in missing])
+        await create_topics(admin, [_new_topic(cluster, names[name], replicas) for name in missing])
     async with asyncio.timeout(_SETTLE_SECONDS):
         while (found := await _describe(admin, list(names))) is None:
             await asyncio.sleep(0.05)
@@ -107,7 +107,7 @@ def _new_topic(cluster: Cluster, short: str, replicas: int) -> NewTopic:
     return NewTopic(cluster.topic(short), partitions, replicas, topic_configs=config)
 
 
-async def _create(admin: AIOKafkaAdminClient, topics: list[NewTopic]) -> None:
+async def create_topics(admin: AIOKafkaAdminClient, topics: list[NewTopic]) -> None:
     for name, code, message in (await admin.create_topics(topics)).topic_errors:
         if code not in (0, TopicAlreadyExistsError.errno):
             raise RippleError(

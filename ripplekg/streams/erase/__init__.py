@@ -1,0 +1,1 @@
+"""`erase`: takes an entity out of all that RippleKG keeps."""
