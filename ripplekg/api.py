@@ -9,6 +9,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -34,8 +35,9 @@ from ripplekg.sources.validation import InvalidMessage, entry_from
 from ripplekg.storage.questions.changes import copied_store
 from ripplekg.storage.questions.facts import Assertion, Fact, Selection, history, live_facts
 from ripplekg.storage.questions.forgotten import Forgotten
-from ripplekg.storage.questions.reading import read, stores_of
-from ripplekg.storage.questions.sets import Explanation, decode_set, explanation_of
+from ripplekg.storage.questions.reading import read, reading, stores_of
+from ripplekg.storage.questions.results import Results
+from ripplekg.storage.questions.sets import Explanation, decode_set, explanation_of, published_sets
 from ripplekg.storage.registry import Registry
 from ripplekg.storage.replica import Replica, digest_of
 from ripplekg.streams.kafka.cluster import Cluster
@@ -56,6 +58,7 @@ __all__ = [
     "Home",
     "Pattern",
     "Rejection",
+    "Results",
     "RippleError",
     "Sandbox",
     "UpdateSet",
@@ -92,11 +95,16 @@ class Home:
         if not self.path.is_dir():
             raise RippleError(f"there is no home at {path}")
 
-    def facts(self, **where: Unpack[Where]) -> list[Fact]:
-        return list(read(self.path, lambda db: live_facts(db, _selection(where))))
+    def facts(self, **where: Unpack[Where]) -> Results[Fact]:
+        return Results(Fact, read(self.path, lambda db: live_facts(db, _selection(where))))
 
-    def history(self, **where: Unpack[Where]) -> list[Assertion]:
-        return list(read(self.path, lambda db: history(db, _selection(where))))
+    def history(self, **where: Unpack[Where]) -> Results[Assertion]:
+        return Results(Assertion, read(self.path, lambda db: history(db, _selection(where))))
+
+    def update_sets(self) -> Results[UpdateSet]:
+        """Those that the home keeps, in the order of the log, but for retracted events'."""
+        with reading(self.path, lambda db: published_sets(db, FOREVER, empty_too=True)) as sets:
+            return Results(UpdateSet, sets)
 
     def explain(self, event_id: str) -> Explanation:
         return read(self.path, lambda db: explanation_of(db, event_id))
@@ -108,10 +116,10 @@ class Home:
         *,
         follow: str | None = None,
         transaction_timeout: str | None = None,
-    ) -> list[Forgotten]:
+    ) -> Results[Forgotten]:
         """The changes that transactions left undone and nobody has rejected, likeliest first."""
         settings = load_settings({"follow": follow, "transaction_timeout": transaction_timeout})
-        return forgotten_in(self.path, settings, transaction).changes[:limit]
+        return Results(Forgotten, forgotten_in(self.path, settings, transaction).changes[:limit])
 
     def patterns(self, relation: str | None = None, model: str | None = None) -> list[Pattern]:
         return patterns_of(self.path, model, relation)
@@ -121,8 +129,7 @@ class Home:
         if not stores_of(self.path):
             return Sandbox(Replica(), Registry(self.path))
         with copied_store(self.path) as store:
-            replica = Replica(store)
-        replica.store = None
+            replica = deepcopy(Replica(store), {id(store): None})  # all in memory, with no store
         return Sandbox(replica, Registry(self.path))
 
 
@@ -130,6 +137,7 @@ class Sandbox:
     """Gives the update sets that a worker would. Nothing is saved or published."""
 
     def __init__(self, replica: Replica, registry: Registry) -> None:
+        self._registry = registry
         self._replica, self._processor = replica, Processor(replica, registry, "auto")
         replica.apply(LogRecord(activation=pending_activation(registry, replica)))
         if not (replica.active and replica.active.model):
@@ -139,14 +147,18 @@ class Sandbox:
         """Add history to the graph. It gets no update sets."""
         self._apply(messages, backfill=True)
 
-    def process(self, messages: Iterable[Message]) -> list[UpdateSet]:
-        """Apply events and feedback in this order, and return the events' update sets."""
+    def what_if(self, messages: Iterable[Message]) -> Results[UpdateSet]:
+        """The update sets that these events and feedback would get. The sandbox stays as it is."""
+        return Sandbox(deepcopy(self._replica), self._registry).process(messages)
+
+    def process(self, messages: Iterable[Message]) -> Results[UpdateSet]:
+        """Like `what_if`, but the messages stay in the sandbox's graph."""
         events, size = self._apply(messages, backfill=False), Settings().batch_size
-        return [
-            decode_set(body)
-            for start in range(0, len(events), size)
-            for _, body in self._processor.answer(events[start : start + size]).published
-        ]
+        batches = (events[start : start + size] for start in range(0, len(events), size))
+        answers = map(self._processor.answer, batches)
+        return Results(
+            UpdateSet, (decode_set(body) for one in answers for _, body in one.published)
+        )
 
     def _apply(self, messages: Iterable[Message], backfill: bool) -> list[Event]:
         record = LogRecord.of(_checked(messages, Settings()), backfill=backfill)

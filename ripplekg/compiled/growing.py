@@ -26,6 +26,10 @@ class Growing:
         self._store = store
         self._file: IO[bytes] | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy is in memory."""
+        return {"array": self.array, "_store": None, "_file": None}
+
     def with_room(self, size: int) -> Array:
         needed = size * self.array.itemsize
         if self._store is None or needed <= _STEP:
