@@ -67,7 +67,7 @@ def test_no_trace_is_left_after_interruptions_and_the_home_serves(tmp_path, monk
         assert files_with(WORD, site.home) == set() == topics_with(WORD, site)
         assert Home(site.home).facts() == facts and len(facts) == 3
         assert len(site.read("rejected")) == 1
-        sets = site.sets(2)
+        sets = site.sets(0)
         assert [update["object"] for update in sets["aid"]["updates"]] == ["C"]
         assert len(site.records("updates")) == 2 and sets["aid"]["model"] != old_model
 

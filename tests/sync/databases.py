@@ -39,7 +39,8 @@ def _listens(port, process, output):
 
 
 class Neo4j:
-    def __init__(self, port):
+    def __init__(self, port, pid):
+        self.pid = pid
         self.url = f"bolt://{HOST}:{port}"
         self.settings = {"sync_username": "neo4j", "sync_password": PASSWORD}
 
@@ -68,7 +69,8 @@ class Neo4j:
 
 
 class Oxigraph:
-    def __init__(self, port):
+    def __init__(self, port, pid):
+        self.pid = pid
         self.port, self.url, self.settings = port, f"http://{HOST}:{port}/update", {}
         self._iris = Iris("urn:ripplekg:")
 
@@ -111,7 +113,7 @@ def running_neo4j(folder):
     with tethered(command, output) as process:
         until(lambda: _listens(port, process, output))
         until(lambda: "Started." in (folder / "logs" / "neo4j.log").read_text())
-        database = Neo4j(port)
+        database = Neo4j(port, process.pid)
         with neo4j.GraphDatabase.driver(database.url, auth=("neo4j", "neo4j")) as driver:
             change = f"ALTER CURRENT USER SET PASSWORD FROM 'neo4j' TO {json.dumps(PASSWORD)}"
             driver.execute_query(change, database_="system")
@@ -125,4 +127,4 @@ def running_oxigraph(folder, port=0):
     command = [program, "serve", "--location", folder / "data", "--bind", f"{HOST}:{port}"]
     with tethered(command, output) as process:
         until(lambda: _listens(port, process, output))
-        yield Oxigraph(port)
+        yield Oxigraph(port, process.pid)
