@@ -16,7 +16,10 @@ from ripplekg.storage.graph import Graph
 
 
 class Coverage(Struct):
-    """Recall is the mean over events with a true cascade; precision is over all proposals."""
+    """The recall and precision of published sets, and the counts behind them.
+
+    Recall is the mean over events with a true cascade; precision is over all proposals.
+    """
 
     labelled_events: int
     cascades: int
@@ -69,13 +72,15 @@ def coverage_of(outcomes: Sequence[Outcome], delta: float) -> Coverage:
 
 
 class GroupRecall(Struct):
+    """The recall of one group of true updates, such as those of one hop."""
+
     recall: float
     cascades: int
     true_updates: int
 
 
 def recall_by_group(outcomes: Sequence[Outcome], graph: Graph) -> dict[str, dict[str, GroupRecall]]:
-    """By hop, operation, relation, and how many facts name the update's subject by now."""
+    """Measure recall by hop, operation, relation, and the degree of the update's subject."""
     facts = graph.index.facts[: graph.fact_count]
     degrees = np.bincount(np.concatenate([facts["subject"], facts["object"]]))
 

@@ -33,7 +33,10 @@ def floors_of(published: Array, labels: Labels, delta: float) -> tuple[float | N
 def bounds_of(
     units: Array, recalls: Array, has_cascade: Array, right: Array, proposed: Array, delta: float
 ) -> tuple[float | None, float | None]:
-    """The same, from figures by event. The events of one unit may depend on each other."""
+    """Work out the floors of recall and precision from figures by event.
+
+    The events of one unit may depend on each other.
+    """
     recalls, cascades, right, proposed = sums_by_unit(units, recalls, has_cascade, right, proposed)
     return (
         share_at_least(recalls, cascades, delta / 2) or None,

@@ -30,7 +30,7 @@ class ForecastOutcomes(NamedTuple):
     sizes: Array
 
     def summary(self) -> dict[str, float]:
-        """Empty until a forecast has a label."""
+        """Sum up coverage and size. The result is empty until a forecast has a label."""
         if not len(self.seqs):
             return {}
         return {
@@ -65,7 +65,7 @@ def forecast_outcomes(graph: Graph, expected: list[Expected], horizon: int) -> F
 
 
 def recent_forecasts(replica: Replica, published: Published) -> list[Expected]:
-    """Those of the latest events, and of an even sample of those before them."""
+    """Read the forecasts of the latest events, and of an even sample of earlier ones."""
     receipts = replica.receipts
     places = receipts.latest(_WINDOW_EVENTS)
     places = places[~receipts.backfilled(places)]

@@ -8,7 +8,9 @@ from ripplekg.calibration.pvalues import hoeffding_bentkus_by_unit, labels_neede
 from ripplekg.compiled.arrays import Array
 
 
-class Verdict(NamedTuple):
+class Selection(NamedTuple):
+    """The setting that Learn-Then-Test picked, and whether it is certified."""
+
     choice: int
     certified: bool
     reason: str  # why not, if not certified
@@ -22,7 +24,7 @@ def learn_then_test(
     delta: float,
     sequence: Array,
     unit_sizes: Array | None = None,
-) -> Verdict:
+) -> Selection:
     """Pick the cheapest of the certified settings.
 
     loss_sums, costs: [settings], summed over the held-out events, of which `count` have a loss.
@@ -39,7 +41,7 @@ def learn_then_test(
     valid = p_values <= (delta - level) / len(p_values)
     valid[sequence[np.logical_and.accumulate(p_values[sequence] <= level)]] = True
     if valid.any():
-        return Verdict(_cheapest(costs, valid), True, "")
+        return Selection(_cheapest(costs, valid), True, "")
     least = float(loss_sums.min())
     choice = _cheapest(costs, loss_sums <= least + 1e-9)
     risk = float(loss_sums[sequence[0]]) / max(count, 1)
@@ -56,7 +58,7 @@ def learn_then_test(
         reason = f"too few labels: there are {count}, and at least {needed} are needed"
         if risk and risk < alpha:
             reason += f" at the recall that they show, {1 - risk:.3f}"
-    return Verdict(choice, False, reason)
+    return Selection(choice, False, reason)
 
 
 def _cheapest(costs: Array, allowed: Array) -> int:

@@ -1,7 +1,7 @@
 """The monitor: measures what was really published, as its labels come in.
 
 Which labels count, and their order, follow from the log. So a monitor that has just started comes
-to the same verdict as one that has run all along.
+to the same assessment as one that has run all along.
 """
 
 import heapq
@@ -34,7 +34,7 @@ Published = Callable[[Sequence[int]], Mapping[int, bytes]]
 _decode = msgspec.json.Decoder(UpdateSet).decode
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     """What the labels say of the sets since the last fresh start."""
 
     control: Control = Control()
@@ -46,6 +46,8 @@ class Verdict(NamedTuple):
 
 
 class Monitor:
+    """Measures each published set once its label is known, and judges the promise."""
+
     def __init__(
         self, replica: Replica, truth: Truth, settings: Settings, published: Published
     ) -> None:
@@ -58,7 +60,7 @@ class Monitor:
         self._waiting = np.empty(0, np.int64)  # seqs of events that label themselves, rising
         self._judged_at: dict[int, int] = {}  # by transaction: the log's seq when it was measured
         self._horizons = 0, 0  # the first seqs that count, of events and of feedback
-        self._verdict: tuple[object, Verdict] | None = None
+        self._assessment: tuple[object, Assessment] | None = None
         self._recall()
 
     def _recall(self) -> None:
@@ -125,7 +127,7 @@ class Monitor:
         return bool(len(due))
 
     def outcomes(self) -> list[Outcome]:
-        """In the order in which their labels came."""
+        """The measured sets, in the order in which their labels came."""
         return self._in_order(self._outcomes.values())
 
     def cascades_since(self, seq: int) -> int:
@@ -137,14 +139,14 @@ class Monitor:
         return max(map(self._label_seq, self._outcomes.values()), default=0)
 
     def evidence(self) -> list[int]:
-        """The seqs of the sets that a verdict rests on."""
+        """The seqs of the sets that an assessment rests on."""
         return [one.seq for one in self._outcomes.values() if one.true or one.sure]
 
     def remembers(self, seq: int) -> bool:
         """Whether the labels of this event and of all later ones have been measured, and count."""
         return max(self._horizons) <= seq and seq in self._published([seq])
 
-    def verdict(self, promised_loss: float | None, exact: bool = False) -> Verdict:
+    def assessment(self, promised_loss: float | None, exact: bool = False) -> Assessment:
         """Judge the losses against a promise. A fresh start leaves earlier sets out.
 
         A pack's labels are no evidence for an `exact` model, and would drown out the feedback.
@@ -154,8 +156,9 @@ class Monitor:
             activations.latest(lambda one: one.fresh_start),
             activations.model_since,
         )
-        if self._verdict and self._verdict[0] == (fresh_start, model_since, promised_loss, exact):
-            return self._verdict[1]
+        asked = fresh_start, model_since, promised_loss, exact
+        if self._assessment and self._assessment[0] == asked:
+            return self._assessment[1]
         known = list(self._outcomes.values())
         if exact and self._truth.is_one_pack:
             known = [self._outcomes[seq] for seq in self._label_seqs]
@@ -166,15 +169,15 @@ class Monitor:
         errors, sure_seqs = _by_unit(sure, lambda one: 1 - one.sure_right / one.sure)
         alarm = alarm_after(losses, promised_loss or 1, settings.delta)
         sure_alarm = alarm_after(errors, 1 - settings.sure_precision, settings.delta)
-        verdict = Verdict(
+        assessment = Assessment(
             control_after(losses, promised_loss or 1),
             alarm,
             sure_alarm,
             min(seqs[alarm.change :]) if alarm.ringing else None,
             min(sure_seqs[sure_alarm.change :]) if sure_alarm.ringing else None,
         )
-        self._verdict = (fresh_start, model_since, promised_loss, exact), verdict
-        return verdict
+        self._assessment = asked, assessment
+        return assessment
 
     def _label_seq(self, outcome: Outcome) -> int:
         return self._label_seqs.get(outcome.seq, outcome.seq)
@@ -201,7 +204,7 @@ class Monitor:
             yield from (one for one in sets if one.audit or not self._settings.audit_only)
 
     def _drop(self, seq: int) -> None:
-        self._verdict, self.revision = None, self.revision + 1
+        self._assessment, self.revision = None, self.revision + 1
         self._label_seqs.pop(seq, None)
         if old := self._outcomes.pop(seq, None):
             self._named -= len(old.found) + len(old.missed)

@@ -11,7 +11,9 @@ _MOST_STAKE = 0.95
 
 
 def hoeffding_bentkus(loss_sums: Array, count: int, alpha: float) -> Array:
-    """p = min(exp(-n·h(min(R, alpha), alpha)), e·P[Binomial(n, alpha) <= ceil(nR)]).
+    """The Hoeffding-Bentkus p-value against the claim that the mean loss exceeds alpha.
+
+    p = min(exp(-n·h(min(R, alpha), alpha)), e·P[Binomial(n, alpha) <= ceil(nR)]).
 
     Valid for independent losses in [0, 1] (Bates et al., 2021). `loss_sums` is nR, of any shape.
     """
@@ -26,7 +28,7 @@ def hoeffding_bentkus(loss_sums: Array, count: int, alpha: float) -> Array:
 
 
 def hoeffding_bentkus_by_unit(loss_sums: Array, sizes: Array, alpha: float) -> Array:
-    """The same for losses that come in independent units, such as transactions, of these sizes.
+    """The Hoeffding-Bentkus p-value for losses in independent units, such as transactions.
 
     A unit's summed loss, over the largest size, is one loss in [0, 1].
     """

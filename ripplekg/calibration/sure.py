@@ -12,7 +12,10 @@ _LEVELS = np.array([0.999, 0.998, 0.995, 0.99, 0.98, 0.97, 0.95, 0.9, 0.85, 0.8,
 
 
 class TierTrial(NamedTuple):
-    """By level, over the events that would have had a sure update."""
+    """What the `sure` tier would have done at each level of score.
+
+    It counts only the events that would have had a sure update.
+    """
 
     events: Array
     loss: Array  # the summed shares of their sure updates that were false

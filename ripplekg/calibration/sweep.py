@@ -15,7 +15,10 @@ SUMS = 4  # the columns of `gains_of`
 
 
 class Sweep(NamedTuple):
-    """Sums over events. Each array has one axis a hop, along the grid."""
+    """The hits and mistakes at each combination of thresholds, summed over events.
+
+    Each array has one axis for each hop, along the grid.
+    """
 
     loss: Array  # the shares of true updates that were missed
     hits: Array  # updates that were right

@@ -76,7 +76,9 @@ def bench(
         split = split_of(events, None, train_until, calibrate_until)
     parts = [part for part in _PARTS if part in only or not only]
     name = Path(source).name if source else "a synthetic stream"
-    results = run.bench(run.Plan(name, entries, split, parts, seconds, facts, home), settings, out)
+    results = run.bench(
+        run.BenchPlan(name, entries, split, parts, seconds, facts, home), settings, out
+    )
     for key, value in results.items():
         click.echo(f"{key:34}{value}")
     click.echo(f"These are in {out / 'bench.json'}.")

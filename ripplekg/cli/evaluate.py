@@ -99,7 +99,7 @@ def forecast(
         add_events(dataset),
         split_of(dataset.events, dataset.splits, train_until, calibrate_until),
     )
-    options = standard.Options(validate, update_every, effort, networks, without, best_path)
+    options = standard.StandardOptions(validate, update_every, effort, networks, without, best_path)
     standard.show_report(standard.evaluate_forecast(graph, split, out, settings, options))
 
 
@@ -136,13 +136,13 @@ def continual(
     beam: int,
 ) -> None:
     """Train snapshot by snapshot, and measure what is learnt and what is forgotten."""
-    from ripplekg.research.forecast.continual import Options, evaluate_continual
+    from ripplekg.research.forecast.continual import ContinualOptions, evaluate_continual
     from ripplekg.research.forecast.figures import plot_results, show_results
     from ripplekg.research.forecast.runs import add_events
     from ripplekg.sources.read import read_dataset
 
     graph = add_events(read_dataset(source, read_options))
-    options = Options(snapshots, validate, effort, beam)
+    options = ContinualOptions(snapshots, validate, effort, beam)
     results = evaluate_continual(graph, models or _MODELS, out, settings, options)
     plot_results(results, out / "continual.png")
     show_results(results)

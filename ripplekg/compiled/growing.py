@@ -16,9 +16,10 @@ _STEP = 2**20  # bytes
 
 
 class Growing:
-    """Beside a `store`, an array of more than a megabyte is an unnamed file. Else it is in memory.
+    """An array that grows at its end, in memory or on disk.
 
-    The file is mapped anew at each step, which lets go of the pages that have been touched.
+    Given a `store`, an array of more than a megabyte is kept in an unnamed file beside it. The file
+    is mapped anew at each step, which lets go of the pages that have been touched.
     """
 
     def __init__(self, kind: DTypeLike, store: Path | None = None) -> None:

@@ -21,6 +21,8 @@ _NEIGHBOURS_A_HOP, _MOST_NODES_A_HOP = 6, 64
 
 
 class Pairs(NamedTuple):
+    """The possible changes among the nodes of one event's subgraph."""
+
     event: int
     changes: Array
     truncated: bool

@@ -16,7 +16,7 @@ LOGGED_AT = "logged at"
 
 
 class Activations(list[tuple[int, Activation]]):
-    """Each activation with its seq, oldest first. All that is here follows from the log alone."""
+    """Each activation with its seq, oldest first. It depends on nothing but the log."""
 
     def __init__(self, store: Store | None) -> None:
         self._store, self._marks = store, store.marks if store else {}

@@ -63,7 +63,7 @@ class WaitingFeedback:
         return self._marks.get("dropped feedback", 0)
 
     def hold(self, feedback: Feedback, origin: Origin | None, received: int, seq: int) -> None:
-        """`seq` is the last that has been given."""
+        """Keep feedback until its event comes. `seq` is the last that has been given."""
         body, place = encoder.encode(feedback), encoder.encode(origin) if origin else None
         self._put(feedback.event_id, body, place)
         if self._store:
@@ -93,7 +93,7 @@ class WaitingFeedback:
     def restore(
         self, arrivals: Iterable[tuple[str, str, int, str | None]], seqs: Mapping[str, int]
     ) -> None:
-        """From all that was ever held, in order, and the seqs of those events that have come."""
+        """Work out what still waits, from all that was ever held and the events that came."""
         first = self._marks.get(FIRST_WAITING, 0)
         for event_id, body, after_seq, origin in arrivals:
             if self._arrivals >= first and seqs.get(event_id, 0) <= after_seq:

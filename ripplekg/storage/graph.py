@@ -58,7 +58,7 @@ class Vocabulary(dict[str, int]):
         return self[name]
 
     def numbers(self, *columns: Strings) -> Array:
-        """Row by row."""
+        """Number the names, row by row. One that is new gets the next number."""
         if len(columns[0]) < MANY and not isinstance(columns[0], pa.Array):
             names = chain.from_iterable(zip(*columns, strict=True))
             return np.fromiter(map(self.__getitem__, names), np.int32)
@@ -99,9 +99,10 @@ class Assertions(NamedTuple):
 
 
 class Graph:
-    """Entity numbers follow from the log alone, so only `extend` may add to `entities`.
+    """Every fact and its history, which can be read as it stood at any seq.
 
-    Models and rule packs add their own relations, so no result may depend on relation numbers.
+    Entity numbers follow from the log alone, so only `extend` may add to `entities`. Models and
+    rule packs add their own relations, so no result may depend on relation numbers.
     """
 
     def __init__(self) -> None:
@@ -178,14 +179,14 @@ class Graph:
         return lifetimes
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the room that is not used."""
+        """Pickle the graph without the unused ends of its arrays."""
         sizes = self._sizes(1) | {"entries": int(self.index.space[USED])}
         used = {name: getattr(self.index, name)[:size] for name, size in sizes.items()}
         index = self.index._replace(**used)
         return vars(self) | {"index": index, "_transaction_of": self.transaction_of}
 
     def make_room(self, more: int) -> None:
-        """For so many more assertions. Room that is not used takes no memory."""
+        """Grow the arrays to hold so many more assertions. Unused room takes no memory."""
         # One at a time, so that only one is ever held twice.
         for name, size in self._sizes(more).items():
             if size > len(array := getattr(self.index, name)):

@@ -46,7 +46,7 @@ def shortened(table: str, rows: pa.Table) -> tuple[pa.Table, list[Row]]:
 
 
 def shorten_stored(db: duckdb.DuckDBPyConnection) -> None:
-    """For tables of format 1, which held every value in its row."""
+    """Move long values to `pieces` from tables of format 1, which held them in their rows."""
     for table, columns in LONG_COLUMNS.items():
         for name, most in columns.items():
             is_text = table != "update_sets"

@@ -17,6 +17,8 @@ _ENTRY = np.dtype([("digest", "u8"), ("row", "i4"), ("backfill", "?")])  # `row`
 
 
 class Receipt(NamedTuple):
+    """What an event's first occurrence fixed. A repeat of its id is checked against it."""
+
     seq: int
     digest: int
     time: int
@@ -24,9 +26,10 @@ class Receipt(NamedTuple):
 
 
 class Receipts(Mapping[str, Receipt]):
-    """By id, in the order of the log. An id's place is its number by first occurrence, from 0.
+    """The receipt of each event id, in the order of the log.
 
-    An event that comes back after a retraction keeps its place, and gets a new receipt.
+    An id's place is its number by first occurrence, from 0. An event that comes back after a
+    retraction keeps its place, and gets a new receipt.
     """
 
     def __init__(self, graph: Graph, store: Path | None) -> None:
@@ -49,7 +52,7 @@ class Receipts(Mapping[str, Receipt]):
         return Receipt(*(column(places).item() for column in columns))
 
     def places(self, ids: Sequence[str]) -> Array:
-        """NONE for an id that has not come."""
+        """Look up each id's place, or NONE if it has not come."""
         places = self._ids.find(ids)
         return np.where(places < self._count, places, NONE)
 
@@ -77,13 +80,13 @@ class Receipts(Mapping[str, Receipt]):
         return self._entries.array["backfill"][places]
 
     def admit(self, ids: Strings) -> tuple[Array, Array]:
-        """These ids' places, and which come for the first time. They count once `settle`d."""
+        """Give these ids their places, and say which are new. They count only after `settle`."""
         places = self._ids.enter(ids)
         highest = np.maximum.accumulate(np.append(self._count - 1, places))
         return places, highest[1:] > highest[:-1]
 
     def settle(self, places: Array, rows: Array, digests: Array, backfill: Array | bool) -> None:
-        """For ids that have been admitted, once their events are in the graph."""
+        """Write the receipts of admitted ids, once their events are in the graph."""
         if len(places) > len(self._ids) - self._count:
             highest = np.maximum.accumulate(np.append(self._count - 1, places))
             self._returned.extend(places[highest[1:] == highest[:-1]].tolist())

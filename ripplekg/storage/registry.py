@@ -21,17 +21,23 @@ _VERSION = re.compile(r"[0-9a-f]{12}")
 
 
 class Manifest(msgspec.Struct):
+    """A model folder's format, and the checksum of each of its files."""
+
     format: int
     sha256: dict[str, str]
 
 
 class Choice(msgspec.Struct):
+    """The model that a home wants in service, and those that it chose before."""
+
     version: str
     time: int  # names the choice; it is never compared with a clock
     earlier: list[str] = []  # what rolling back leads to, last first
 
 
 class Registry:
+    """The models of one home, and its choice among them."""
+
     def __init__(self, home: Path) -> None:
         self.folder = home / "models"
 
@@ -88,7 +94,7 @@ class Registry:
         return choice.version if choice else None
 
     def versions(self) -> list[str]:
-        """Oldest first."""
+        """List the published models, oldest first."""
         folders = [one for one in self.folder.glob("*") if _VERSION.fullmatch(one.name)]
         return [one.name for one in sorted(folders, key=lambda one: one.stat().st_mtime_ns)]
 
@@ -131,7 +137,7 @@ class Registry:
         pointer.replace(self.folder / "chosen.json")
 
     def prune(self, version: str) -> None:
-        """The mark that is left tells workers not to wait for this model."""
+        """Delete a model, and leave a mark that tells workers not to wait for it."""
         (self.folder / f"{version}.pruned").touch()
         shutil.rmtree(self.folder / version)
 

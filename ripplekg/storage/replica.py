@@ -56,9 +56,10 @@ def _column(names: Sequence[str]) -> Strings:
 
 
 class Replica:
-    """Every new event, feedback and activation takes the next seq; a duplicate takes none.
+    """One process's copy of the graph, the feedback and the activations, built from the log.
 
-    Without a store the replica lives in memory only.
+    Every new event, feedback and activation takes the next seq; a duplicate takes none. Without a
+    store the replica lives in memory only.
     """
 
     def __init__(self, store: Store | None = None) -> None:

@@ -8,7 +8,7 @@ from ripplekg.storage.tables import FORMAT_1_RECEIVED
 
 
 class Retractions(dict[str, int | None]):
-    """By event id, when the log received the retraction; None if that was in format 1.
+    """Maps each retracted event's id to when the log received that, or None in format 1.
 
     An event comes back when it is sent again, but not when Kafka delivers an old record again.
     """

@@ -18,6 +18,8 @@ _MANIFEST = "manifest.json"
 
 
 class Snapshot(msgspec.Struct):
+    """A snapshot's manifest: its format, its place in the log, and its checksums."""
+
     format: int
     position: LogPosition
     xxh3: dict[str, str]  # the checksum of each table

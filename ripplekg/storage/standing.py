@@ -10,6 +10,8 @@ Asserted = list[tuple[Change, int]]  # each with the seq that asserted it
 
 
 class Effect(NamedTuple):
+    """What one feedback does to the graph: the assertions that it withdraws and makes."""
+
     withdrawn: Asserted
     asserted: list[Change]
 
@@ -19,7 +21,10 @@ def _key(change: Change) -> tuple[str, str, str, str]:
 
 
 class StandingFeedback:
-    """By event id, with its seq: what people have `said`, and what is left of the `sure` tier."""
+    """The feedback that stands on each event, by event id and with its seq.
+
+    `said` holds what people have said, and `applied_sure` what is left of the `sure` tier.
+    """
 
     def __init__(self) -> None:
         self.said: dict[str, tuple[int, Feedback]] = {}
@@ -28,14 +33,20 @@ class StandingFeedback:
         self._asserted: dict[str, Asserted] = {}
 
     def is_news(self, feedback: Feedback, automatic: bool) -> bool:
-        """The `sure` tier is applied once, and only to an event that has no feedback."""
+        """Whether feedback changes what stands on its event.
+
+        The `sure` tier is applied once, and only to an event that has no feedback.
+        """
         _, before = self.said.get(feedback.event_id, (0, None))
         if automatic:
             return before is None and feedback.event_id not in self.applied_sure
         return feedback != before
 
     def take(self, feedback: Feedback, seq: int, automatic: bool, log_format: int) -> Effect:
-        """Only what differs touches the graph. In format 1, all is withdrawn and asserted again."""
+        """Replace what stands on an event with this feedback, and return the effect.
+
+        Only what differs touches the graph. In format 1, all is withdrawn and asserted again.
+        """
         event_id = feedback.event_id
         sure = self.applied_sure.get(event_id)
         before = self.forget(event_id)

@@ -84,7 +84,10 @@ def explaining_errors(path: Path, verb: str) -> Iterator[None]:
 
 
 class Store:
-    """Rows wait in memory until `commit` writes them, with the log position, in one transaction."""
+    """One DuckDB file that holds a replica's tables.
+
+    Rows wait in memory until `commit` writes them, with the log position, in one transaction.
+    """
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -171,7 +174,7 @@ class Store:
         return self.marks.get(FIRST_SET, 0)
 
     def forget_sets(self, before: int) -> None:
-        """The next commit deletes the blocks whose events the log all received before then."""
+        """Have the next commit delete the blocks of sets whose events all came before then."""
         [(seq,)] = self.query(
             "SELECT max(seq) FROM events WHERE seq >= ? AND received < ?",
             [self.first_kept_set, before],
@@ -274,12 +277,15 @@ class Store:
             return self._db.execute(sql, parameters).fetchall()
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
-        """For another thread. It sees what has been committed."""
+        """Open a connection for another thread. It sees what has been committed."""
         return self._db.cursor().execute("USE store")
 
     @contextmanager
     def scanning(self) -> Iterator[None]:
-        """For reading all once. The memory of a cache would never be given back to the system."""
+        """Keep DuckDB's cache small while the whole store is read once.
+
+        The memory of a larger cache would never be given back to the system.
+        """
         widest = max(self.query(sql)[0][0] or 0 for sql in _WIDEST_ROWS)
         self.query(f"SET memory_limit = '{_SCANNING_BYTES + _ROWS_IN_MEMORY * widest}B'")
         yield

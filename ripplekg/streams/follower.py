@@ -35,7 +35,10 @@ _FORGETTINGS = 100  # in the time for which update sets are kept
 
 
 class Follower:
-    """For one task at a time. Slow work runs in a thread, so the Kafka clients stay alive."""
+    """Applies the log to a replica, and commits its store.
+
+    Only one task may use it at a time. Slow work runs in a thread, so the Kafka clients stay alive.
+    """
 
     def __init__(self, log: Log, replica: Replica, store: Store, keep_sets: int) -> None:
         self.log = log
@@ -48,7 +51,7 @@ class Follower:
         self._thread = ThreadPoolExecutor(1)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
-        """Always the same one, since each thread would keep the memory that it has freed."""
+        """Run work in the follower's one thread. Several would each keep their freed memory."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def follow(self, wait: float = 0) -> list[LogRecord]:

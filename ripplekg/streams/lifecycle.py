@@ -13,7 +13,10 @@ _DRAIN_SECONDS = 6  # of the 10 that are promised; on a busy machine, exiting ta
 
 
 class Stop:
-    """SIGTERM and Ctrl-C set `asked`. Until `drains` is set, they end the process at once."""
+    """A request to stop, which SIGTERM and Ctrl-C make by setting `asked`.
+
+    Until `drains` is set, they end the process at once.
+    """
 
     def __init__(self) -> None:
         self.asked = False

@@ -42,6 +42,8 @@ SELECT greatest(0, (SELECT value FROM marks WHERE name = 'changes'),
 
 
 class Rebuilt(NamedTuple):
+    """The new log, its last seq, and where the old stores went."""
+
     log: str
     seq: int
     set_aside: Path  # the folder that holds the old stores and the old snapshot

@@ -15,7 +15,7 @@ class TaskQueue:
         self._tasks: deque[asyncio.Task[None]] = deque()
 
     async def add(self, work: Work) -> None:
-        """Waits while `most` are unfinished."""
+        """Queue a task, after waiting while `most` are unfinished."""
         await self.settle(self._most - 1)
         previous = self._tasks[-1] if self._tasks else None
 

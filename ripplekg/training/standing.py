@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from ripplekg.calibration.monitor import Verdict
+from ripplekg.calibration.monitor import Assessment
 from ripplekg.inference.models.activation import DRIFT, activation_of
 from ripplekg.inference.models.model import Calibration, ModelSpec, calibration_in, spec_in
 from ripplekg.inference.models.promise import Landmarks
@@ -43,7 +43,7 @@ class ModelInService(NamedTuple):
 def steered(
     base: Activation,
     calibration: Calibration,
-    verdict: Verdict,
+    assessment: Assessment,
     doubts: set[Doubt],
     earlier: Activation,
 ) -> Activation:
@@ -51,19 +51,19 @@ def steered(
 
     `earlier` has the alarms that rang before. Those stand, whatever labels are still remembered.
     """
-    changed_at = earlier.changed_at or verdict.changed_at
+    changed_at = earlier.changed_at or assessment.changed_at
     doubts = doubts | {
         doubt
-        for doubt, stands in zip(DRIFT, (changed_at, verdict.control.saturated), strict=True)
+        for doubt, stands in zip(DRIFT, (changed_at, assessment.control.saturated), strict=True)
         if stands
     }
-    thresholds = verdict.control.thresholds(calibration.thresholds)
+    thresholds = assessment.control.thresholds(calibration.thresholds)
     wanted = replace(
         base,
         thresholds=thresholds,
         guarantee=calibration.guarantee_at(thresholds),
         changed_at=changed_at,
-        sure_changed_at=earlier.sure_changed_at or verdict.sure_changed_at,
+        sure_changed_at=earlier.sure_changed_at or assessment.sure_changed_at,
         forecast_alarm=earlier.forecast_alarm,
     )
     for doubt in sorted(doubts):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ripplekg.calibration.control import Alarm
 from ripplekg.calibration.forecast_monitor import forecast_outcomes, recent_forecasts
-from ripplekg.calibration.monitor import REMEMBERED, Monitor, Published, Verdict
+from ripplekg.calibration.monitor import REMEMBERED, Assessment, Monitor, Published
 from ripplekg.errors import RippleError
 from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.labels.truth import Truth
@@ -165,13 +165,13 @@ class Supervisor:
     def is_training(self) -> bool:
         return self._run is not None
 
-    def verdict(self) -> Verdict:
+    def assessment(self) -> Assessment:
         """What the labels say of the promise of the model in service."""
-        return self._verdict_on(self.model) if self.model else Verdict()
+        return self._assessment_on(self.model) if self.model else Assessment()
 
-    def _verdict_on(self, model: ModelInService) -> Verdict:
+    def _assessment_on(self, model: ModelInService) -> Assessment:
         promise = model.calibrated.guarantee
-        return self.monitor.verdict(promise.promised_loss, model.calibration.exact)
+        return self.monitor.assessment(promise.promised_loss, model.calibration.exact)
 
     def standing(self) -> Activation:
         """The activation that the model in service should have."""
@@ -180,23 +180,23 @@ class Supervisor:
         if (model := self.model) is None:
             promise = Guarantee(settings.alpha, settings.delta, certified=False)
             return replace(active, guarantee=promise, doubts=()).doubted("no_model")
-        verdict = self.verdict()
+        assessment = self.assessment()
         # Corrected labels can take an alarm back, but forgotten ones cannot.
         remembers = self.monitor.remembers
-        if active.changed_at and not verdict.changed_at and remembers(active.changed_at):
+        if active.changed_at and not assessment.changed_at and remembers(active.changed_at):
             active = replace(active, changed_at=None)
         if (
             active.sure_changed_at
-            and not verdict.sure_changed_at
+            and not assessment.sure_changed_at
             and remembers(active.sure_changed_at)
         ):
             active = replace(active, sure_changed_at=None)
         if self._forecasts_failed == self._replica.activations.model_since:
             active = replace(active, forecast_alarm=True)
-        return self._activation(model, verdict, active)
+        return self._activation(model, assessment, active)
 
     def _activation(
-        self, model: ModelInService, verdict: Verdict, earlier: Activation
+        self, model: ModelInService, assessment: Assessment, earlier: Activation
     ) -> Activation:
         replica, truth, calibrated = self._replica, self._truth, model.calibrated
         assert calibrated.expiry
@@ -219,7 +219,7 @@ class Supervisor:
             and is_stale(replica, calibrated.expiry, self.monitor.latest_label)
         ):
             doubts.add("stale_labels")
-        return steered(calibrated, model.calibration, verdict, doubts, earlier)
+        return steered(calibrated, model.calibration, assessment, doubts, earlier)
 
     def doubts(self, standing: Activation) -> tuple[Doubt, ...]:
         """The doubts of an activation, and those that workers find for each event themselves."""
@@ -315,12 +315,12 @@ class Supervisor:
     def _successor(self, model: ModelInService, standing: Activation, afresh: bool) -> Activation:
         earlier = replace(standing, fresh_start=afresh, sure_changed_at=None, forecast_alarm=False)
         if afresh:
-            return self._activation(model, Verdict(), replace(earlier, changed_at=None))
-        verdict = self._verdict_on(model)
+            return self._activation(model, Assessment(), replace(earlier, changed_at=None))
+        assessment = self._assessment_on(model)
         if model.calibration.exact:  # its sure tier is the same as before
             earlier = replace(earlier, sure_changed_at=standing.sure_changed_at)
-            return self._activation(model, verdict, earlier)
-        return self._activation(model, verdict._replace(sure_changed_at=None), earlier)
+            return self._activation(model, assessment, earlier)
+        return self._activation(model, assessment._replace(sure_changed_at=None), earlier)
 
     def _end_training(self, run: _Run, result: Result, outcome: str) -> None:
         self._run = None

@@ -56,13 +56,13 @@ def test_a_reviewer_who_only_ticks_proposals_does_not_raise_recall():
     desk = Desk()
     desk.publish("checked")
     desk.tell("checked", "xz")
-    before = desk.coverage, desk.monitor.verdict(0.1).control.looseness
+    before = desk.coverage, desk.monitor.assessment(0.1).control.looseness
     for name in range(50):
         desk.publish(name)
         desk.tell(name, "xy", complete=False)
     assert (
         before[0].recall == 0.5
-        and (desk.coverage, desk.monitor.verdict(0.1).control.looseness) == before
+        and (desk.coverage, desk.monitor.assessment(0.1).control.looseness) == before
     )
 
 
@@ -90,9 +90,9 @@ def test_early_repeated_and_corrected_feedback_counts_once_as_it_last_stood():
     desk.publish(1)
     desk.tell(1, "z")
     assert (desk.coverage.cascades, desk.coverage.recall) == (1, 0)
-    assert desk.monitor.verdict(0.1).control.looseness == pytest.approx(0.009)
+    assert desk.monitor.assessment(0.1).control.looseness == pytest.approx(0.009)
     desk.tell(1, "x")
-    assert (desk.coverage.recall, desk.monitor.verdict(0.1).control.looseness) == (1, 0)
+    assert (desk.coverage.recall, desk.monitor.assessment(0.1).control.looseness) == (1, 0)
     desk.tell(1, "x", complete=False)
     assert desk.coverage.cascades == 0
 

@@ -16,15 +16,15 @@ from ripplekg.inference.forecast.titer import (
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast import loop
 from ripplekg.training.forecast.gather import gather_dot, gather_sum
-from ripplekg.training.forecast.learner import Learner, Plan
+from ripplekg.training.forecast.learner import ForecasterPlan, Learner
 from ripplekg.training.forecast.loop import Pace, tensors
 from ripplekg.training.forecast.past import Past, clock_for
 from ripplekg.training.forecast.sampling import Weighting, draw
-from ripplekg.training.forecast.strategies import STRATEGIES, Schedule, Spell, Strategy
+from ripplekg.training.forecast.strategies import STRATEGIES, Spell, Spells, Strategy
 from ripplekg.training.forecast.titer import TiterModel
 from tests.forecast.streams import day, event, graph_of, stream
 
-BRIEF = Schedule(Spell(2, 2000, Pace(64, 3e-3)), Spell(4, 2000, Pace(64, 3e-3)))
+BRIEF = Spells(Spell(2, 2000, Pace(64, 3e-3)), Spell(4, 2000, Pace(64, 3e-3)))
 
 
 def past_of(events):
@@ -58,7 +58,7 @@ def test_compiled_gathers_have_the_values_and_gradients_of_the_plain_ones():
 @pytest.mark.parametrize(("merge", "combine"), [(BEST_PATH, np.maximum), (ALL_PATHS, np.add)])
 def test_a_wide_beam_in_onnx_agrees_with_trying_every_path_in_torch(merge, combine, tmp_path):
     past = past_of(stream(days=8, per_day=4))
-    learner = Learner(past, Plan(titer=BRIEF), seed=0)
+    learner = Learner(past, ForecasterPlan(titer=BRIEF), seed=0)
     learner.learn(FOREVER)
     learner.save(tmp_path)
     model, reader = (
@@ -95,7 +95,7 @@ def test_a_wide_beam_in_onnx_agrees_with_trying_every_path_in_torch(merge, combi
 def test_an_unseen_entity_is_the_mean_of_trained_ones_with_its_relation():
     events = [event("A", "r", "X", day(0)), event("A", "r", "Y", day(1))]
     past = past_of([*events, event("B", "r", "X", day(1)), event("C", "q", "X", day(1))])
-    learner = Learner(past, Plan(titer=BRIEF, strategy=Strategy()), seed=0)
+    learner = Learner(past, ForecasterPlan(titer=BRIEF, strategy=Strategy()), seed=0)
     learner.learn(FOREVER)
     model, reader = (
         learner.members["titer"].model,
@@ -125,7 +125,7 @@ def test_strategies_differ_in_how_far_they_let_the_weights_move():
     past, moves = past_of(stream(days=20, per_day=40)), {}
     chosen = {name: STRATEGIES[name] for name in ("first", "fine-tuning")}
     for name, strategy in (chosen | {"ewc": Strategy(stiffness=1e9)}).items():
-        learner = Learner(past, Plan(titer=BRIEF, strategy=strategy), seed=0)
+        learner = Learner(past, ForecasterPlan(titer=BRIEF, strategy=strategy), seed=0)
         learner.learn(day(15))
         before = weights_of(learner)
         learner.learn(day(20))
@@ -144,7 +144,7 @@ def test_training_that_is_cut_short_resumes_to_the_same_weights(tmp_path, monkey
 
     def run(checkpoints):
         calls.clear()
-        learner = Learner(past, Plan(titer=BRIEF), 0, checkpoints)
+        learner = Learner(past, ForecasterPlan(titer=BRIEF), 0, checkpoints)
         learner.learn(FOREVER)
         return weights_of(learner), len(calls)
 

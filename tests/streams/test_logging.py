@@ -8,7 +8,7 @@ import pytest
 from aiokafka import TopicPartition
 
 from ripplekg.progress import logging_at, say, warn
-from ripplekg.streams.kafka.bookmarks import Bookmark, Reading
+from ripplekg.streams.kafka.bookmarks import Bookmark, InputReader
 from tests.streams.harness import event, until
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
@@ -48,7 +48,7 @@ def test_a_worker_logs_every_line_and_a_refused_commit_is_logged(site, capsys):
         async with site.cluster.new_consumer(group_id=site.cluster.topic("workers")) as outsider:
             outsider.assign([partition])
             outsider.seek(partition, 0)
-            return await Reading(outsider, outsider, False, lambda *_: None).commit(
+            return await InputReader(outsider, outsider, False, lambda *_: None).commit(
                 {partition: Bookmark(9)}
             )
 

@@ -69,7 +69,7 @@ def test_a_restart_keeps_an_alarm_whose_evidence_is_forgotten(loop, monkeypatch,
     else:
         loop.sets.clear()
     loop.restart(may_train=False)
-    assert not loop.supervisor.verdict().alarm.ringing
+    assert not loop.supervisor.assessment().alarm.ringing
     assert loop.doubts == ["alarm"] and not certified(loop)
 
 
@@ -78,9 +78,9 @@ def test_a_restart_keeps_the_evidence_so_far_however_many_events_followed(loop, 
     events = loop.send(8, TODAY)
     loop.apply([*confirming(events[4:]), *refuting(events[:4])])
     loop.send(200, TODAY)
-    before, activations = loop.supervisor.verdict(), len(loop.replica.activations)
+    before, activations = loop.supervisor.assessment(), len(loop.replica.activations)
     loop.restart(may_train=False)
-    assert loop.supervisor.verdict() == before and before.control.looseness > 0.03
+    assert loop.supervisor.assessment() == before and before.control.looseness > 0.03
     assert len(loop.replica.activations) == activations
 
 

@@ -64,7 +64,10 @@ class TimelineReader:
         return self.timeline.graph
 
     def catch_up(self) -> Self:
-        """Only this reads the graph, so a reader can be made while the graph grows."""
+        """Take in what the graph has gained.
+
+        Only this reads the graph, so a reader can be made while the graph grows.
+        """
         self.timeline.catch_up()
         start, end = self._entity_count, len(self.graph.entities)
         if start == end and len(self.relation_rows) == 2 * len(self.graph.relations):

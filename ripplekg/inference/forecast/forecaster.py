@@ -23,7 +23,9 @@ _CHUNK = 256
 
 
 class Forecaster:
-    """A forecast is a function of the log up to its event, whatever the batch.
+    """Forecasts the objects with which an event's subject and relation will next recur.
+
+    A forecast is a function of the log up to its event, whatever the batch.
 
     `timeline`, of the same graph, is shared if it has this model's clock.
     """

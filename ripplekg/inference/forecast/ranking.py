@@ -9,7 +9,7 @@ from ripplekg.inference.runtime import Session
 
 
 class Ranking(NamedTuple):
-    """Both are [queries, width], best first, padded with NONE and 0."""
+    """Each query's best entities and their scores: [queries, width], padded with NONE and 0."""
 
     entities: Array
     scores: Array
@@ -27,7 +27,10 @@ class Runs(NamedTuple):
     most: int  # more would not stay in the processor's cache
 
     def on(self, session: Session) -> "Runs":
-        """A GPU needs large runs, and of one size, since cuBLAS picks its kernels by shape."""
+        """Fit the size of runs to a session's device.
+
+        A GPU needs large runs, and of one size, since cuBLAS picks its kernels by shape.
+        """
         most = session.appetite * self.most
         return Runs(most, most) if session.appetite > 1 else self
 

@@ -63,5 +63,7 @@ class DistMult(Network):
 
 
 class TransE(DistMult):
+    """Scores a triple by how near its subject plus its relation lies to its object."""
+
     def link(self, subjects: Tensor, relations: Tensor, objects: Tensor) -> Tensor:
         return -((subjects + relations - objects).square().sum(dim=1) + 1e-9).sqrt()

@@ -17,6 +17,8 @@ _OWN_LOSS = 0.1  # it only ranks the objects of one query, and must not drown th
 
 
 class Hitter(DistMult):
+    """Encodes each node from its neighbours with two Transformers, and decodes with DistMult."""
+
     reads = ("neighbours",)
     learning_rate, steps = 0.003, 600
 

@@ -24,6 +24,8 @@ _PADDING, _STAY = 0, 1
 
 
 class EagerTiter(nn.Module):
+    """TiTer in plain PyTorch, over Python lists of each entity's edges."""
+
     def __init__(self, history: Sequence[Event]) -> None:
         super().__init__()
         self.entity_numbers, self.relation_numbers = Vocabulary(), Vocabulary()

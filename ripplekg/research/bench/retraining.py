@@ -23,7 +23,7 @@ from ripplekg.training.supervisor import Supervisor
 def retraining(
     workload: Workload, entries: Sequence[Entry], settings: Settings, scratch: Path
 ) -> Figures:
-    """Labelling, training and calibration, with the start of the job's process."""
+    """Time one job: the start of its process, labelling, training and calibration."""
     until = parse_time(workload.stream[0].time) + parse_duration(settings.retrain_every)
     with tempfile.TemporaryDirectory(dir=scratch) as home:
         settings, truth, replica = replace(settings, home=home), Truth(settings), Replica()

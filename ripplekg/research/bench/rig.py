@@ -35,6 +35,8 @@ _POLL_SECONDS = 0.02
 
 @dataclass
 class Rig:
+    """The topics, the home and the Kafka clients of one measurement."""
+
     cluster: Cluster
     home: Path
     topics: dict[str, Topic]
@@ -48,7 +50,7 @@ class Rig:
         return self.home / "output.log"
 
     async def backfill(self, events: Iterable[Event]) -> None:
-        """Straight onto the log, as a worker would put them there."""
+        """Write events straight onto the log, as a worker would put them there."""
         for part in _in_parts(events, _EVENTS_A_LOG_RECORD):
             await self.log.write(part, backfill=True)
 
@@ -73,7 +75,7 @@ class Rig:
             yield
 
     async def send(self, values: Sequence[bytes], partition: TopicPartition) -> None:
-        """One record for each value. Returns when the broker has them."""
+        """Send one record for each value. Returns when the broker has them."""
         topic = self.topics["events"]._replace(partitions=[partition])
         await publish(self.producer, topic, ((None, value) for value in values))
 

@@ -39,7 +39,9 @@ _TRICKLE = 25  # events a second, so that each is a batch of its own
 
 
 @dataclass
-class Plan:
+class BenchPlan:
+    """What one run of the benchmark measures, and on which events."""
+
     source: str  # as it is to be shown
     entries: Sequence[Entry]
     split: Split
@@ -49,7 +51,7 @@ class Plan:
     trained: Path | None  # a home whose model is used, in place of a new one
 
 
-def bench(plan: Plan, settings: Settings, out: Path) -> dict[str, object]:
+def bench(plan: BenchPlan, settings: Settings, out: Path) -> dict[str, object]:
     out.mkdir(parents=True, exist_ok=True)
     history, stream = (
         [entry for entry in part if isinstance(entry, Event)]
@@ -89,7 +91,7 @@ def _ticks() -> Array:
     return np.array(Path("/proc/stat").read_text().split()[1:9], np.int64)
 
 
-def _model(plan: Plan, settings: Settings, out: Path) -> Path:
+def _model(plan: BenchPlan, settings: Settings, out: Path) -> Path:
     registry = Registry(plan.trained or out / "trained")
     if not plan.trained:
         history, _ = cut_at(plan.entries, plan.split.calibrate_until)
@@ -100,7 +102,7 @@ def _model(plan: Plan, settings: Settings, out: Path) -> Path:
     return registry.verified(version)
 
 
-async def _rates(plan: Plan, workload: Workload, settings: Settings, scratch: Path) -> Figures:
+async def _rates(plan: BenchPlan, workload: Workload, settings: Settings, scratch: Path) -> Figures:
     from ripplekg.research.bench.eager import eager_titer_rate
 
     seconds, events, rates = plan.seconds, workload.laps(), {}
@@ -143,6 +145,6 @@ async def _rates(plan: Plan, workload: Workload, settings: Settings, scratch: Pa
     }
 
 
-async def _scale(plan: Plan, workload: Workload, settings: Settings, scratch: Path) -> Figures:
+async def _scale(plan: BenchPlan, workload: Workload, settings: Settings, scratch: Path) -> Figures:
     async with open_rig(settings, scratch) as rig:
         return await scale(rig, workload, plan.facts, plan.seconds)

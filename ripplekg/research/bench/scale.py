@@ -19,7 +19,7 @@ _LIFETIME = 30 * DAY  # keeps cascades from growing with the hubs
 
 
 async def scale(rig: Rig, workload: Workload, facts: int, seconds: float) -> Figures:
-    """The keys name the default sizes."""
+    """Measure a worker at a tenth of `facts`, and at all. The keys name the default sizes."""
     count = int(_EVENTS_A_SECOND * seconds) + 10
     events = hub_events([event.relation for event in workload.stream], facts + 5 * count)
     activation = workload.install(rig.home)

@@ -18,7 +18,10 @@ _PART = Settings().batch_size
 
 
 async def top_rate(rig: Rig, events: Iterator[Event], per_record: int, seconds: float) -> float:
-    """A first burst warms up, a second shows how many events last `seconds`, and those count."""
+    """Measure the events a second that the running process answers.
+
+    A first burst warms up, a second shows how many events last `seconds`, and those count.
+    """
     count = _trial_size(seconds)
     for _ in range(2):
         spent = await rig.burst(list(islice(events, count)), per_record)
@@ -33,7 +36,7 @@ async def passthrough_rate(rig: Rig, workload: Workload, seconds: float) -> floa
 
 
 def in_process_rate(workload: Workload, settings: Settings, seconds: float, scratch: Path) -> float:
-    """Cascades only, from events to encoded update sets that are committed to the store."""
+    """Measure events a second without Kafka or forecasts, up to the commit of their sets."""
     with tempfile.TemporaryDirectory(dir=scratch) as home:
         activation, events = without_forecasts(workload.install(Path(home))), workload.laps()
         with local_pipeline(Settings(home=home, provider=settings.provider)) as pipeline:

@@ -17,6 +17,8 @@ Figures = dict[str, float]
 
 
 class Workload(NamedTuple):
+    """A model, the history behind it, and the events to stream."""
+
     model: Path
     history: Sequence[Event]
     stream: Sequence[Event]  # later than all that the model has seen

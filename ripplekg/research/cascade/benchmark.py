@@ -37,6 +37,8 @@ class Protocol(msgspec.Struct, frozen=True):
 
 
 class Periods(NamedTuple):
+    """The labels that guide calibration, those that it certifies on, and those of the test."""
+
     guide: Labels
     calibration: Labels
     test: Labels
@@ -59,7 +61,9 @@ def digest(content: object) -> str:
     return xxhash.xxh3_64_hexdigest(encoder.encode(content))
 
 
-class Benchmark:
+class LabelledDataset:
+    """One dataset's graph, labels and mined patterns, which all variants share."""
+
     def __init__(
         self, entries: Sequence[Entry], truth: Truth, protocol: Protocol, settings: Settings
     ) -> None:

@@ -29,7 +29,7 @@ AGGREGATE, BONFERRONI, EQUATION_5, OURS = METHODS = (
 _TIMED_GRIDS = (6, 11, 21)
 
 
-class Ranking(Struct):
+class RankingMeasures(Struct):
     """How a scorer ranks all the test candidates. A true update not among them is a miss."""
 
     f1: float  # this and the next two at the threshold with the best F1 on the calibration events
@@ -60,13 +60,17 @@ class Sets(Struct, kw_only=True):
 
 
 class Timed(Struct):
+    """The CPU time that one way to calibrate took, and the sets that it gave."""
+
     grid_points: int | None
     cpu_seconds: float
     sets: Sets
 
 
 class Measures(Struct):
-    ranking: Ranking
+    """All that is measured of one fitted scorer."""
+
+    ranking: RankingMeasures
     sets: list[Sets]
     calibration: Calibration  # ours at the first alpha, with its figures on the calibration events
     timings: list[Timed]
@@ -111,7 +115,7 @@ def measure(engine: Engine, periods: Periods, delta: float, timed: bool) -> Meas
     return Measures(ranking, sets, ours, timings, microseconds)
 
 
-def ranking_of(found: Array, labels: Labels, threshold: float) -> Ranking:
+def ranking_of(found: Array, labels: Labels, threshold: float) -> RankingMeasures:
     hit, scores, true = true_rows(found, labels) != NONE, found["score"], int(labels.sizes.sum())
     kept = scores >= threshold
     hits, false = int((kept & hit).sum()), int((kept & ~hit).sum())
@@ -122,7 +126,7 @@ def ranking_of(found: Array, labels: Labels, threshold: float) -> Ranking:
             falling = -scores[own]
             ranks = rankdata(falling)[hit[own]] - rankdata(falling[hit[own]]) + 1
             reciprocal_ranks += float((1 / ranks).sum())
-    return Ranking(
+    return RankingMeasures(
         f1=2 * hits / (true + hits + false),
         accuracy=1 - (false + true - hits) / (true + int((~hit).sum())),
         recall=hits / true,

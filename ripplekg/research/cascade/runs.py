@@ -17,7 +17,7 @@ from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.models.model import load_engine
 from ripplekg.messages import Entry
 from ripplekg.progress import say
-from ripplekg.research.cascade.benchmark import Benchmark, Protocol, digest
+from ripplekg.research.cascade.benchmark import LabelledDataset, Protocol, digest
 from ripplekg.research.cascade.measures import Measures, measure
 from ripplekg.research.cascade.variants import ALL_PAIRS, Variant
 from ripplekg.research.forecast.runs import Cost, write_json
@@ -26,6 +26,8 @@ from ripplekg.training.cascade.fit import fit_cascades
 
 
 class Configuration(Struct):
+    """All that a result depends on."""
+
     variant: str
     candidates: str
     label_noise: float
@@ -36,6 +38,8 @@ class Configuration(Struct):
 
 
 class Result(Struct):
+    """One variant's configuration, cost and measures, as its file holds them."""
+
     configuration: Configuration
     training: Cost  # of the scorer, without the mining that all variants share
     model_megabytes: float
@@ -52,7 +56,7 @@ def run_variants(
     out: Path,
 ) -> list[Result]:
     """Run the variants that have no result yet. A result depends on the `recorded` settings."""
-    benchmark = cache(lambda: Benchmark(entries, truth, protocol, settings))
+    benchmark = cache(lambda: LabelledDataset(entries, truth, protocol, settings))
     (out / "results").mkdir(parents=True, exist_ok=True)
     results = []
     for variant in variants:
@@ -75,7 +79,10 @@ def run_variants(
 
 
 def _run(
-    prepare: Callable[[], Benchmark], variant: Variant, configuration: Configuration, out: Path
+    prepare: Callable[[], LabelledDataset],
+    variant: Variant,
+    configuration: Configuration,
+    out: Path,
 ) -> Result:
     benchmark, settings = prepare(), variant.settings
     noises = variant.label_noise, variant.calibration_noise

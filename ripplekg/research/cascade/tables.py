@@ -8,18 +8,20 @@ from ripplekg.research.cascade.measures import ALPHAS, EQUATION_5, METHODS, OURS
 from ripplekg.research.cascade.runs import Result
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
+    """One table of results, as text."""
+
     title: str
     header: Sequence[str]
     rows: list[list[str]]
 
 
-def tables_of(results: Sequence[Result]) -> list[Table]:
+def tables_of(results: Sequence[Result]) -> list[ResultTable]:
     tables = [_scoring(results), _coverage(results), _variants(results), _timing(results)]
     return [table for table in tables if table.rows]
 
 
-def write_markdown(tables: Sequence[Table], path: Path) -> None:
+def write_markdown(tables: Sequence[ResultTable], path: Path) -> None:
     lines = []
     for title, header, rows in tables:
         lines += [f"## {title}", "", _line(header), "|---" * len(header) + "|"]
@@ -31,17 +33,17 @@ def _line(cells: Sequence[str]) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def _scoring(results: Sequence[Result]) -> Table:
+def _scoring(results: Sequence[Result]) -> ResultTable:
     rows = []
     for one in results:
         ranking = one.measures.ranking
         shares = ranking.f1, ranking.accuracy, ranking.recall, ranking.mrr, ranking.auroc
         rows.append([*_names(one), *map(_share, shares)])
     header = ["Scorer", "Candidates", "F1", "Accuracy", "Recall", "MRR", "AUROC"]
-    return Table("Scoring (Table 1)", header, rows)
+    return ResultTable("Scoring (Table 1)", header, rows)
 
 
-def _coverage(results: Sequence[Result]) -> Table:
+def _coverage(results: Sequence[Result]) -> ResultTable:
     rows = [
         [*_names(one), method, *(_cell(one.measures.at(method, alpha)) for alpha in ALPHAS)]
         for one in results
@@ -49,10 +51,10 @@ def _coverage(results: Sequence[Result]) -> Table:
     ]
     header = ["Scorer", "Candidates", "Calibration", *(f"alpha {alpha}" for alpha in ALPHAS)]
     title = "Set size / coverage (Tables 6 and 7); ✗ is below 1 - alpha, ? is not certified"
-    return Table(title, header, rows)
+    return ResultTable(title, header, rows)
 
 
-def _variants(results: Sequence[Result]) -> Table:
+def _variants(results: Sequence[Result]) -> ResultTable:
     rows = []
     for one in results:
         ours = one.measures.at(OURS, ALPHAS[0])
@@ -73,10 +75,10 @@ def _variants(results: Sequence[Result]) -> Table:
         *("Scorer", "Candidates", "Thresholds", "Size / coverage", "Precision", "Mistakes"),
         *("By Equation 5", "Training, CPU s", "µs an event", "MB"),
     ]
-    return Table(f"Variants and their cost at alpha {ALPHAS[0]} (Table 8)", header, rows)
+    return ResultTable(f"Variants and their cost at alpha {ALPHAS[0]} (Table 8)", header, rows)
 
 
-def _timing(results: Sequence[Result]) -> Table:
+def _timing(results: Sequence[Result]) -> ResultTable:
     rows = [
         [
             timed.sets.method,
@@ -88,7 +90,7 @@ def _timing(results: Sequence[Result]) -> Table:
         for timed in one.measures.timings
     ]
     header = ["Calibration", "Grid points", "CPU s", "Size / coverage"]
-    return Table(f"Calibrating taus at alpha {ALPHAS[0]} (Table 9)", header, rows)
+    return ResultTable(f"Calibrating taus at alpha {ALPHAS[0]} (Table 9)", header, rows)
 
 
 def _names(result: Result) -> tuple[str, str]:

@@ -23,6 +23,8 @@ _Noise = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
 
 class Variant(NamedTuple):
+    """One scorer with its settings, its kind of candidates and the noise in its labels."""
+
     name: str
     candidates: str
     settings: Settings

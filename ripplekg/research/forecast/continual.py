@@ -18,13 +18,15 @@ from ripplekg.settings import Settings
 from ripplekg.storage.graph import Graph
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast.learner import Learner
-from ripplekg.training.forecast.past import Examples, Past, clock_for
+from ripplekg.training.forecast.past import Past, QueryExamples, clock_for
 
 FREQUENCY_BOUNDS = (0, 1, 5, 18, 48, 150, 500)
 _CURVE_POINTS, _CURVE_QUERIES = 4, 300
 
 
-class Options(NamedTuple):
+class ContinualOptions(NamedTuple):
+    """The options of a continual evaluation."""
+
     snapshots: int | None = None  # after the first
     validate: bool = False  # score each snapshot's validation part, and not its test part
     effort: float = 1
@@ -32,14 +34,14 @@ class Options(NamedTuple):
 
 
 class TimeSplit(NamedTuple):
-    """Exclusive bounds of its three parts."""
+    """Where a snapshot's training, validation and test parts end. The bounds are exclusive."""
 
     train: int
     valid: int
     test: int
 
 
-class Result(msgspec.Struct):
+class ContinualResult(msgspec.Struct):
     """One model's run. Means over snapshots count each snapshot equally."""
 
     run: str  # a digest of the events and the options
@@ -72,8 +74,8 @@ def snapshots_of(times: Array, count: int | None) -> list[TimeSplit]:
 
 
 def evaluate_continual(
-    graph: Graph, names: Sequence[str], out: Path, settings: Settings, options: Options
-) -> dict[str, Result]:
+    graph: Graph, names: Sequence[str], out: Path, settings: Settings, options: ContinualOptions
+) -> dict[str, ContinualResult]:
     """Run each named model, unless `out` holds its result for the same events and options."""
     times = graph.history["time"]
     snapshots = snapshots_of(times, options.snapshots)
@@ -89,7 +91,7 @@ def evaluate_continual(
             if not path.exists() or msgspec.json.decode(path.read_bytes()).get("run") != run:
                 learner = Learner(past, plan_for(name, options.effort), settings.seed, checkpoints)
                 write_json(path, _run(name, run, learner, snapshots, settings.provider, options))
-            results[name] = msgspec.json.decode(path.read_bytes(), type=Result)
+            results[name] = msgspec.json.decode(path.read_bytes(), type=ContinualResult)
     return results
 
 
@@ -99,8 +101,8 @@ def _run(
     learner: Learner,
     snapshots: list[TimeSplit],
     provider: str,
-    options: Options,
-) -> Result:
+    options: ContinualOptions,
+) -> ContinualResult:
     past, cost = learner.past, Cost()
     tests = [
         past.at_their_time(past.rows(*(snapshot[:2] if options.validate else snapshot[1:])))
@@ -124,7 +126,7 @@ def _run(
     ranks = np.concatenate(last)
     frequencies = _frequencies(past, np.concatenate([test.queries for test in tests]))
     bands = np.searchsorted(FREQUENCY_BOUNDS, frequencies, side="right") - 1
-    return Result(
+    return ContinualResult(
         run,
         current=summarise(last[-1]),
         average=_mean_over(last),
@@ -142,13 +144,13 @@ def _mean_over(snapshots: list[Array]) -> Metrics:
     return summarise(np.concatenate(snapshots), np.concatenate(weights))
 
 
-def _sample(test: Examples) -> Examples:
+def _sample(test: QueryExamples) -> QueryExamples:
     """Whole queries, so that the filter still knows all their answers."""
     _, places = distinct(test.queries)
     return test.take(np.flatnonzero(places % -(-len(places) // _CURVE_QUERIES) == 0))
 
 
-def _has_unseen(past: Past, test: Examples, trained_until: int) -> Array:
+def _has_unseen(past: Past, test: QueryExamples, trained_until: int) -> Array:
     """Entities are numbered as they first appear, so the unseen ones are those past a number."""
     facts = past.facts[past.rows(-FOREVER, trained_until)]
     newest = max(facts["subject"].max(), facts["object"].max())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ripplekg.research.forecast.continual import FREQUENCY_BOUNDS, Result
+from ripplekg.research.forecast.continual import FREQUENCY_BOUNDS, ContinualResult
 from ripplekg.research.forecast.ranks import COLUMNS
 from ripplekg.research.forecast.runs import show_table
 
@@ -15,7 +15,7 @@ _TABLES = {
 }
 
 
-def show_results(results: dict[str, Result]) -> None:
+def show_results(results: dict[str, ContinualResult]) -> None:
     for title, fields in _TABLES.items():
         header = [h for name in fields.values() for h in (f"{name} {COLUMNS[0]}", *COLUMNS[1:])]
         rows = [
@@ -25,7 +25,7 @@ def show_results(results: dict[str, Result]) -> None:
         show_table(title, ["", *header], rows)
 
 
-def plot_results(results: dict[str, Result], path: Path) -> None:
+def plot_results(results: dict[str, ContinualResult], path: Path) -> None:
     figure = Figure(figsize=(11, 4), layout="constrained")
     forgetting, frequency = figure.subplots(1, 2)
     bands = [f"{low}-{high - 1}" for low, high in pairwise(FREQUENCY_BOUNDS[1:])]

@@ -7,13 +7,15 @@ import numpy as np
 
 from ripplekg.compiled.arrays import NONE, Array
 from ripplekg.inference.forecast.ranking import Ranking
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 
 WIDTH = 128  # of a ranking
 COLUMNS = ("MRR", "H@1", "H@3", "H@10")
 
 
 class Metrics(msgspec.Struct):
+    """The mean reciprocal rank of some queries, and their hits at 1, 3 and 10."""
+
     mrr: float
     hits_1: float
     hits_3: float
@@ -57,6 +59,6 @@ def summarise(ranks: Array, weights: Array | None = None) -> Metrics:
     return Metrics(mrr, hits_1, hits_3, hits_10, len(ranks))
 
 
-def ranks_of(rank: Callable[[Array, int], Ranking], past: Past, examples: Examples) -> Array:
+def ranks_of(rank: Callable[[Array, int], Ranking], past: Past, examples: QueryExamples) -> Array:
     queries, places = distinct(examples.queries)
     return filtered_ranks(rank(queries, WIDTH), places, examples.answers, len(past.graph.entities))

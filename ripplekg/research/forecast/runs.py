@@ -20,6 +20,8 @@ from ripplekg.training.forecast.past import sorted_copy
 
 
 class Cost(msgspec.Struct):
+    """The time and memory that some work took."""
+
     wall_seconds: float = 0
     cpu_seconds: float = 0
     peak_gigabytes: float = 0
@@ -44,7 +46,7 @@ def add_events(dataset: Dataset) -> Graph:
 
 @contextmanager
 def checkpoints_in(out: Path) -> Iterator[Path]:
-    """They are kept only if the run is cut short, for the same command to go on from."""
+    """Yield a folder for checkpoints. It stays only if the run is cut short, to go on from."""
     folder = out / "training-checkpoints"
     folder.mkdir(parents=True, exist_ok=True)
     yield folder

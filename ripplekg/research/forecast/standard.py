@@ -27,7 +27,7 @@ from ripplekg.research.forecast.runs import Cost, checkpoints_in, show_table, wr
 from ripplekg.settings import Settings
 from ripplekg.storage.graph import Graph
 from ripplekg.times import FOREVER, format_time
-from ripplekg.training.forecast.learner import Learner, Plan
+from ripplekg.training.forecast.learner import ForecasterPlan, Learner
 from ripplekg.training.forecast.past import Past, clock_for
 from ripplekg.training.history import Split
 
@@ -35,7 +35,9 @@ _LISTED = 100
 _MANY_EVENTS = 250_000  # from here on, one network takes as long as several do on less
 
 
-class Options(NamedTuple):
+class StandardOptions(NamedTuple):
+    """The options of the standard test."""
+
     validate: bool = False  # score the validation period, and leave the test period unread
     update_every: int = 1  # ticks; 0 for never
     effort: float = 1
@@ -44,7 +46,9 @@ class Options(NamedTuple):
     best_path: bool = False
 
 
-class Report(msgspec.Struct):
+class StandardReport(msgspec.Struct):
+    """The results of the standard test, as `report.json` holds them."""
+
     forecaster: str
     seed: int
     options: dict[str, object]
@@ -57,8 +61,8 @@ class Report(msgspec.Struct):
 
 
 def evaluate_forecast(
-    graph: Graph, split: Split, out: Path, settings: Settings, options: Options
-) -> Report:
+    graph: Graph, split: Split, out: Path, settings: Settings, options: StandardOptions
+) -> StandardReport:
     """Write `rankings.jsonl` and `report.json`. `graph` holds add events, sorted by time."""
     total, training, times = Cost(), Cost(), graph.history["time"]
     start, end = split if options.validate else (split.calibrate_until, FOREVER)
@@ -76,7 +80,7 @@ def evaluate_forecast(
             learner.learn(start if options.update_every else split.train_until)
         merge = BEST_PATH if options.best_path else ALL_PATHS
         rank = first = learner.ranker(settings.provider, merge=merge)
-        floor = Learner(past, Plan(), settings.seed).ranker(settings.provider)
+        floor = Learner(past, ForecasterPlan(), settings.seed).ranker(settings.provider)
         common = _commonest(past, split.train_until)
         ranks: list[tuple[Array, Array, Array]] = []
         draft = out / "rankings.draft"
@@ -96,7 +100,7 @@ def evaluate_forecast(
                 advance(len(own) // 2)
         draft.replace(out / "rankings.jsonl")
     updated, unchanged, baseline = (summarise(np.concatenate(r)) for r in zip(*ranks, strict=True))
-    report = Report(
+    report = StandardReport(
         settings.forecaster,
         settings.seed,
         options._replace(networks=networks)._asdict(),
@@ -111,7 +115,7 @@ def evaluate_forecast(
     return report
 
 
-def show_report(report: Report) -> None:
+def show_report(report: StandardReport) -> None:
     rows = [
         [report.forecaster, *report.metrics.cells()],
         ["  without updates", *report.without_updates.cells()],

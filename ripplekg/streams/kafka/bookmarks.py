@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 class Landmark(NamedTuple):
+    """A record that has been read: its offset, and a fingerprint to know it by."""
+
     offset: int
     fingerprint: str
 
@@ -49,7 +51,7 @@ class Bookmark(NamedTuple):
     landmarks: tuple[Landmark, ...] = ()
 
     def after(self, done: Landmark) -> "Bookmark":
-        """Keeps the oldest landmark for each power of two of distance."""
+        """Move past a record, keeping the oldest landmark for each power of two of distance."""
         earlier = (one for one in reversed(self.landmarks) if one.offset < done.offset)
         kept = {(done.offset - one.offset).bit_length(): one for one in earlier}
         return Bookmark(done.offset + 1, (*sorted(kept.values()), done))
@@ -60,7 +62,7 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def committed(cls, offset: int, metadata: str | None) -> "Bookmark":
-        """A commit that Kafka's own tools made has no landmarks."""
+        """Read a bookmark from a commit. One that Kafka's own tools made has no landmarks."""
         found = (Landmark(int(at), mark) for at, mark in _LANDMARK.findall(metadata or ""))
         return cls(offset, tuple(one for one in found if one.offset < offset))
 
@@ -68,7 +70,7 @@ class Bookmark(NamedTuple):
 Bookmarks = dict[TopicPartition, Bookmark]
 
 
-class Reading:
+class InputReader:
     """Seeks, checks and commits for one member of the workers' group."""
 
     def __init__(
@@ -138,7 +140,10 @@ class Reading:
         return lag
 
     async def commit(self, bookmarks: Bookmarks) -> Bookmarks:
-        """Return those committed. If the group has moved on, the records are delivered again."""
+        """Commit the bookmarks of this member's partitions, and return those.
+
+        If the group has moved on, the records are delivered again.
+        """
         owned = {one: bookmarks[one] for one in bookmarks.keys() & self.consumer.assignment()}
         try:
             if owned:

@@ -60,6 +60,8 @@ DURABLE = {"log.flush.interval.messages": "1"}
 
 
 class Broker(NamedTuple):
+    """A local Kafka's address, its process, and the file that holds its output."""
+
     address: str
     process: "subprocess.Popen[bytes]"
     output: Path

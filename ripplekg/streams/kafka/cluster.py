@@ -44,6 +44,8 @@ for _library in ("aiokafka", "faust", "mode"):
 
 
 class Cluster:
+    """Opens producers, consumers and admin clients with the settings' address and security."""
+
     def __init__(self, settings: Settings) -> None:
         if not settings.broker:
             raise RippleError("give Kafka's address with --broker HOST:PORT or RIPPLEKG_BROKER")
@@ -84,7 +86,7 @@ class Cluster:
 
     @asynccontextmanager
     async def producer(self) -> AsyncIterator[AIOKafkaProducer]:
-        """Idempotent, so that a retry neither repeats nor reorders records."""
+        """Open an idempotent producer, whose retries neither repeat nor reorder records."""
         producer = AIOKafkaProducer(
             **self.client_options,
             enable_idempotence=True,
@@ -151,7 +153,7 @@ class Cluster:
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone, since a name may resolve otherwise the next time."""
+    """Whether a host is this machine, by spelling alone: what a name resolves to can change."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

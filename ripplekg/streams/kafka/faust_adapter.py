@@ -23,7 +23,7 @@ from faust.transport.drivers import aiokafka as driver
 from mode import Service
 from mode.utils.futures import maybe_async
 
-from ripplekg.streams.kafka.bookmarks import Offsets, Reading
+from ripplekg.streams.kafka.bookmarks import InputReader, Offsets
 
 _BACKLOG_RECORDS, _BACKLOG_BYTES = 500, 50_000  # in one fetch
 _PATIENCE_SECONDS = 0.1  # for the worker; a rebalance waits this long at most
@@ -91,7 +91,7 @@ class GroupMember(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         return {next(iter(records)): [replace(whole[0], offset=_ABOVE_ALL, key=None, value=whole)]}
 
     def verify_event_path(self, *_: object) -> None:
-        """Faust's check for stalls goes by its acks."""
+        """Turn off Faust's check for stalls, which goes by acks that the worker never gives."""
 
 
 class _Consumer(driver.Consumer):  # type: ignore[misc]
@@ -109,17 +109,19 @@ class _Transport(driver.Transport):  # type: ignore[misc]
 
 
 class InputApp(faust.App):  # type: ignore[misc]
-    """Its one agent hands the raw records of each fetch to `receive`."""
+    """The Faust app, whose one agent hands the raw records of each fetch to `receive`."""
 
     logger = _LOGGER
 
     class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc]
+        """Starts the app without Faust's own producer and web server."""
+
         enable_kafka_producer = False
         enable_web = False
 
     def __init__(
         self,
-        reading: Reading,
+        reading: InputReader,
         addresses: Iterable[str],
         topics: Iterable[str],
         receive: Callable[[list[ConsumerRecord]], Awaitable[None]],

@@ -9,7 +9,7 @@ STAMP = (FORMAT_HEADER, str(MESSAGE_FORMAT).encode())
 
 
 def format_of(headers: Mapping[str, bytes | None]) -> int | None:
-    """1 if there is no header, and None if it holds no version."""
+    """A record's format version: 1 if there is no header, and None if it holds no version."""
     text = headers.get(FORMAT_HEADER, b"1") or b""
     return int(text) or None if text.isdigit() and len(text) < 4 else None
 

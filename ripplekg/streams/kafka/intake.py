@@ -52,6 +52,8 @@ class Input(NamedTuple):
 
 
 class Accepted(NamedTuple):
+    """An entry that is valid, and the input record that it came from."""
+
     entry: Entry
     backfill: bool
     source: Input
@@ -111,7 +113,7 @@ class ParsedRecords:
 
 
 def encode_rejection(rejection: Rejection, max_bytes: int) -> bytes:
-    """Keep as much of the original as the rejected topic has room for."""
+    """Encode a rejection, with as much of the original as the rejected topic has room for."""
     value = encoder.encode(rejection)
     if len(value) <= max_bytes:
         return value

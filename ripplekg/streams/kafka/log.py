@@ -43,7 +43,10 @@ class Written(NamedTuple):
 
 
 class Log:
-    """Appends return the offset after what they wrote. Reads go on from `position`."""
+    """Appends to the log and reads it.
+
+    Appends return the offset after what they wrote. Reads go on from `position`.
+    """
 
     def __init__(self, topic: Topic, producer: AIOKafkaProducer, reader: AIOKafkaConsumer) -> None:
         self.name = topic.name
@@ -63,7 +66,10 @@ class Log:
         automatic: bool = False,
         origin_at: Callable[[int], Origin] | None = None,
     ) -> list[Written]:
-        """`origin_at` gives the origin of an entry, by its place among them."""
+        """Append entries, in as many records as they need.
+
+        `origin_at` gives the origin of an entry, by its place among them.
+        """
         record = LogRecord()
 
         def encode(places: Sequence[int]) -> bytes:

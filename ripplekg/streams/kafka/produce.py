@@ -128,7 +128,7 @@ async def send_entries(
     advance: Callable[[int], None] = lambda _: None,
     acks: Acknowledgements | None = None,
 ) -> tuple[int, int]:
-    """Return how many events and how much feedback the broker has acknowledged."""
+    """Send entries, and return how many events and how much feedback were acknowledged."""
     size = delivery.per_record
     if delivery.rate:
         size = max(1, min(size, int(delivery.rate / _RECORDS_A_SECOND)))

@@ -23,6 +23,8 @@ _USUAL_REPLICAS = 3
 
 
 class Topic(NamedTuple):
+    """A topic's full name, its partitions, and the largest value that it takes."""
+
     name: str
     partitions: list[TopicPartition]
     max_value_bytes: int

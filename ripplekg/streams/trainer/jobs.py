@@ -15,6 +15,8 @@ from ripplekg.training.schedule import Job
 
 
 class JobProcesses:
+    """Starts a training job in a child process, and collects its result."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._stack = settings, ExitStack()
         self._running: tuple[Path, subprocess.Popen[bytes]] | OSError | None = None

@@ -12,7 +12,10 @@ _RENEWALS = 4  # in the time that a lease lasts
 
 
 class Lease:
-    """Replicas ignore a trainer that has lost the lease, so one that wakes late does no harm."""
+    """One trainer's claim to put decisions on the log, which its heartbeats renew.
+
+    Replicas ignore a trainer that has lost the lease, so one that wakes late does no harm.
+    """
 
     def __init__(self, replica: Replica, home: Path, timeout: int) -> None:
         self._replica, self._registry, self._timeout = replica, Registry(home), timeout

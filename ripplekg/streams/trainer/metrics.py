@@ -34,7 +34,7 @@ _COVERAGE = {
 
 
 class TrainerMetrics(Collector):
-    """The trainer works out the values, and the server's threads only read them."""
+    """The trainer's metrics. It works out the values, and the server's threads only read them."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -79,12 +79,12 @@ class TrainerMetrics(Collector):
     ) -> None:
         settings, active, model = self._settings, replica.active, supervisor.model
         calibration = model.calibration if model else None
-        verdict, expiry = supervisor.verdict(), active.expiry if active else None
+        assessment, expiry = supervisor.assessment(), active.expiry if active else None
         label_age = present_label_age(replica, expiry) if expiry else None
         promise = active.guarantee if active and set(doubts) <= {"not_calibrated"} else None
         evidence = {
-            "recall": 1 if "alarm" in doubts else verdict.alarm.evidence,
-            "sure": 1 if active and active.sure_changed_at else verdict.sure_alarm.evidence,
+            "recall": 1 if "alarm" in doubts else assessment.alarm.evidence,
+            "sure": 1 if active and active.sure_changed_at else assessment.sure_alarm.evidence,
             "forecast": 1
             if active and active.forecast_alarm
             else supervisor.forecast_alarm.evidence,
@@ -114,7 +114,9 @@ class TrainerMetrics(Collector):
                 evidence,
                 "alarm",
             ),
-            _gauge("looseness", "How far control has cut thresholds.", verdict.control.looseness),
+            _gauge(
+                "looseness", "How far control has cut thresholds.", assessment.control.looseness
+            ),
             _gauge(
                 "label_age_seconds", "Event time since a label.", label_age and label_age / SECOND
             ),

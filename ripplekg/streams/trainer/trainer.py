@@ -35,7 +35,9 @@ _REPORTING_SHARE = 0.1  # of the time, at most
 
 
 class Trainer:
-    """One task drives it. Slow work runs in a thread, so that the Kafka clients stay alive.
+    """Follows the log and the published sets, and carries out the supervisor's decisions.
+
+    One task drives it. Slow work runs in a thread, so that the Kafka clients stay alive.
 
     The promise comes first: the changes topic and the metrics get only the time that it leaves.
     """

@@ -10,7 +10,7 @@ from ripplekg.streams.worker.inbox import Inbox
 
 @dataclass
 class Health:
-    """The worker writes these fields, and the HTTP server's threads read them."""
+    """A worker's state of health. It writes the fields, and the HTTP server's threads read them."""
 
     patience: float  # seconds without progress that count as a stall
     inbox: Inbox | None = None

@@ -12,10 +12,10 @@ from aiokafka.errors import KafkaError
 from ripplekg.streams.kafka.bookmarks import (
     Bookmark,
     Bookmarks,
+    InputReader,
     Landmark,
     LoggedOffset,
     Offsets,
-    Reading,
     fingerprint,
 )
 from ripplekg.streams.kafka.cluster import Cluster
@@ -31,7 +31,9 @@ _METADATA_MS = 5000
 
 
 class Inbox:
-    def __init__(self, reading: Reading, addresses: list[str], topics: Iterable[str]) -> None:
+    """Holds the input records that have been fetched, and the offsets of those that are done."""
+
+    def __init__(self, reading: InputReader, addresses: list[str], topics: Iterable[str]) -> None:
         self.reading = reading
         self.joined = False
         self.lag: Offsets = {}
@@ -140,7 +142,7 @@ async def open_inbox(
 ) -> AsyncIterator[Inbox]:
     """Join the workers' group. Faust starts in the background, since it may wait for others."""
     async with cluster.reader() as idle:
-        reading = Reading(_group_member(cluster), idle, skip_expired, logged_offset)
+        reading = InputReader(_group_member(cluster), idle, skip_expired, logged_offset)
         inbox = Inbox(reading, cluster.addresses, topics)
         running = asyncio.create_task(_run(inbox))
         try:

@@ -22,7 +22,7 @@ _SIZES = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
 class Histogram:
-    """Takes many observations at once, as prometheus-client's own cannot."""
+    """A histogram that takes many observations at once, as prometheus-client's own cannot."""
 
     def __init__(self, name: str, text: str, bounds: Sequence[float], *labels: str) -> None:
         self._described, self._bounds = (name, text, labels), [*bounds, float("inf")]
@@ -47,6 +47,8 @@ class Histogram:
 
 
 class WorkerMetrics:
+    """The worker's counters, gauges and histograms, and the hooks that update them."""
+
     def __init__(self, problem: Callable[[], str | None]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)

@@ -29,7 +29,10 @@ _LOOK_SECONDS, _RETRY_SECONDS, _REFUSED_SECONDS = 0.25, 1, 2
 
 
 class ModelLoader:
-    """Its methods touch the replica, so only the task that scores may call them."""
+    """Loads the model that the log names, and puts it into service.
+
+    Its methods touch the replica, so only the task that scores may call them.
+    """
 
     def __init__(
         self,

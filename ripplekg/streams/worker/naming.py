@@ -19,7 +19,10 @@ from ripplekg.streams.worker.inbox import Inbox
 
 
 async def rename_collisions(batch: ParsedRecords, inbox: Inbox, follower: Follower) -> None:
-    """For a batch with `unnamed` events, before it is logged. Nothing else may use the replica."""
+    """Give another id to each of a batch's `unnamed` events whose id a different event has.
+
+    Call it before the batch is logged, while nothing else uses the replica.
+    """
     # What had these places before was logged before this worker came to them.
     if inbox.reading.has_sought:
         inbox.reading.has_sought = False

@@ -19,6 +19,8 @@ from ripplekg.streams.tether import tethered
 
 
 class WorkerProcess(NamedTuple):
+    """A worker's process, and the port of its HTTP server."""
+
     process: Popen[bytes]
     port: int
 
@@ -44,7 +46,10 @@ class WorkerProcess(NamedTuple):
 
 @contextmanager
 def worker_process(settings: Settings, output: Path | None = None) -> Iterator[WorkerProcess]:
-    """The settings travel as variables, since any user can see a command line."""
+    """Run a worker as a child process until the block ends.
+
+    The settings travel as variables, since any user can see a command line.
+    """
     [port] = free_ports(0)
     own = msgspec.structs.asdict(settings) | {"http_host": HOST, "http_port": port}
     del own["rules"]  # its parent chooses the model

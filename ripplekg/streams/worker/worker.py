@@ -38,6 +38,8 @@ _COMMIT_SECONDS = 2
 
 @dataclass
 class Worker:
+    """Logs each batch of input, publishes its update sets, and only then commits its offsets."""
+
     settings: Settings
     topics: dict[str, Topic]
     producer: AIOKafkaProducer

@@ -8,15 +8,19 @@ from ripplekg.progress import progress_bar, quietly
 from ripplekg.settings import Settings
 from ripplekg.storage.graph import Graph
 from ripplekg.times import parse_duration
-from ripplekg.training.forecast.learner import Learner, Plan
+from ripplekg.training.forecast.learner import ForecasterPlan, Learner
 from ripplekg.training.forecast.loop import Pace
 from ripplekg.training.forecast.past import Past, clock_for, sorted_copy
-from ripplekg.training.forecast.strategies import Schedule, Spell
+from ripplekg.training.forecast.strategies import Spell, Spells
 
-_RANKER = Schedule(Spell(1.5, 180_000, Pace(128, 4e-3)), Spell(1, 12_000, Pace(128, 3e-4)))
-_GUIDE = Schedule(Spell(2, 200_000, Pace(512, 3e-3)), Spell(1, 20_000, Pace(512, 5e-4)))
-_TITER = Schedule(Spell(8, 800_000, Pace(512, 3e-3)), Spell(2, 50_000, Pace(512, 5e-4)))
-_PLANS = {"ranker": Plan(_RANKER, _GUIDE), "titer": Plan(titer=_TITER), "recurrency": Plan()}
+_RANKER = Spells(Spell(1.5, 180_000, Pace(128, 4e-3)), Spell(1, 12_000, Pace(128, 3e-4)))
+_GUIDE = Spells(Spell(2, 200_000, Pace(512, 3e-3)), Spell(1, 20_000, Pace(512, 5e-4)))
+_TITER = Spells(Spell(8, 800_000, Pace(512, 3e-3)), Spell(2, 50_000, Pace(512, 5e-4)))
+_PLANS = {
+    "ranker": ForecasterPlan(_RANKER, _GUIDE),
+    "titer": ForecasterPlan(titer=_TITER),
+    "recurrency": ForecasterPlan(),
+}
 
 _FEWEST_EVENTS = 200  # with fewer, the baseline serves
 _MOST_EVENTS = 2 * BLOCK

@@ -20,9 +20,9 @@ from ripplekg.inference.forecast.titer import ALL_PATHS, Titer
 from ripplekg.storage.graph import Vocabulary
 from ripplekg.times import FOREVER
 from ripplekg.training.forecast.loop import reproducible
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 from ripplekg.training.forecast.ranker import RankerModel
-from ripplekg.training.forecast.strategies import STRATEGIES, ContinualModel, Schedule, Strategy
+from ripplekg.training.forecast.strategies import STRATEGIES, ContinualModel, Spells, Strategy
 from ripplekg.training.forecast.tango import TangoModel
 from ripplekg.training.forecast.titer import TiterModel
 
@@ -32,12 +32,12 @@ _MOST_ENTITIES, _MOST_RELATIONS = 50_000, 2000
 _HELD_OUT, _MOST_HELD_OUT = 0.15, 20_000
 
 
-class Plan(NamedTuple):
+class ForecasterPlan(NamedTuple):
     """Which models a forecaster has, and how they train. With none, it is the baseline."""
 
-    ranker: Schedule | None = None
-    titer: Schedule | None = None
-    tango: Schedule | None = None  # for evaluation only, and alone
+    ranker: Spells | None = None
+    titer: Spells | None = None
+    tango: Spells | None = None  # for evaluation only, and alone
     strategy: Strategy = STRATEGIES["full"]._replace(replay=1)  # of all but the ranker
     networks: int = 1  # of the ranker, trained apart and averaged
     without: tuple[str, ...] = ()  # evidence that is hidden from the ranker, to measure its worth
@@ -52,9 +52,11 @@ class Plan(NamedTuple):
 
 
 class Learner:
-    """Reads `past` only up to the time that `learn` is given."""
+    """Trains and exports a forecaster, reading `past` only up to the time given to `learn`."""
 
-    def __init__(self, past: Past, plan: Plan, seed: int, checkpoints: Path | None = None) -> None:
+    def __init__(
+        self, past: Past, plan: ForecasterPlan, seed: int, checkpoints: Path | None = None
+    ) -> None:
         self.past, self.plan, self.seed, self.checkpoints = past, plan, seed, checkpoints
         self.card = ForecasterCard(
             plan.kind, past.timeline.clock, -FOREVER, plan.strategy.enhancement
@@ -129,7 +131,7 @@ class Learner:
     def _study(
         self, name: str, rows: Array, titer: Titer | None = None, since: int = FOREVER
     ) -> None:
-        def examples_of(chosen: Array) -> Examples:
+        def examples_of(chosen: Array) -> QueryExamples:
             examples = self._examples(chosen, int(self.past.times[rows[-1]]) + 1)
             return _with_walks(examples, titer, since) if titer else examples
 
@@ -138,14 +140,14 @@ class Learner:
         self._name(rows)
         self.members[name].study(self.past, self._reader(), rows, examples_of, self.checkpoints)
 
-    def _examples(self, rows: Array, until: int) -> Examples:
+    def _examples(self, rows: Array, until: int) -> QueryExamples:
         examples = self.past.at_their_time(rows)
         if self.plan.horizon is None:
             return examples
         ahead = self.past.ahead(rows, self.plan.horizon, until)
         queries = np.concatenate((examples.queries[::2], ahead.queries))
         answers = np.concatenate((examples.answers[::2], ahead.answers))
-        return Examples(queries, answers, no_walks(len(queries)))
+        return QueryExamples(queries, answers, no_walks(len(queries)))
 
     def _name(self, rows: Array) -> None:
         """Give the names in these rows their rows in the tables."""
@@ -168,7 +170,7 @@ def _admit(names: list[str], vocabulary: Vocabulary, numbers: Array, most: int) 
     names += [name for name in by_count if name not in known][: (most - len(names) + 1) // 2]
 
 
-def _with_walks(examples: Examples, titer: Titer, since: int) -> Examples:
+def _with_walks(examples: QueryExamples, titer: Titer, since: int) -> QueryExamples:
     walks = no_walks(len(examples.answers), NARROW_WIDTH)
     fresh = np.flatnonzero(examples.queries["time"] >= since)
     for start in range(0, len(fresh), 256):

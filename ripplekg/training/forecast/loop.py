@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 from ripplekg.compiled.arrays import Array
 from ripplekg.inference.forecast.card import TimelineReader
 from ripplekg.progress import progress_bar
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -26,14 +26,16 @@ class Model(nn.Module):
     entities: nn.Parameter
     relations: nn.Parameter
 
-    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
-        """The mean over a batch. `progress` runs from 0 to 1 in each spell of training."""
+    def loss(self, reader: TimelineReader, examples: QueryExamples, progress: float) -> Tensor:
+        """The mean loss of a batch. `progress` runs from 0 to 1 in each spell of training."""
         raise NotImplementedError
 
     def survey(self, past: Past, reader: TimelineReader, until: int) -> None:
         """Take what statistics the loss needs from the events before `until`."""
 
-    def arrange(self, examples: Examples, order: Array, generator: np.random.Generator) -> Array:
+    def arrange(
+        self, examples: QueryExamples, order: Array, generator: np.random.Generator
+    ) -> Array:
         """Rearrange shuffled examples, if some are cheaper to train on together."""
         return order
 
@@ -50,6 +52,8 @@ class Model(nn.Module):
 
 
 class Pace(NamedTuple):
+    """The optimiser's batch size, learning rate and weight decay."""
+
     batch: int
     rate: float
     decay: float = 0  # of the weights, as in AdamW
@@ -61,7 +65,7 @@ def tensors(arrays: dict[str, Array]) -> dict[str, Tensor]:
 
 @contextmanager
 def reproducible(seed: int) -> Iterator[None]:
-    """One thread, since sums depend on how they are shared out, and torch's generator seeded."""
+    """Seed torch and keep it to one thread, since sums depend on how they are shared out."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -77,7 +81,7 @@ def reproducible(seed: int) -> Iterator[None]:
 def train(
     model: Model,
     reader: TimelineReader,
-    examples: Examples,
+    examples: QueryExamples,
     order: Array,
     pace: Pace,
     penalty: Callable[[], Tensor] | None = None,
@@ -113,7 +117,7 @@ def train(
     model.eval()
 
 
-def _fingerprint(model: Model, examples: Examples, pace: Pace) -> str:
+def _fingerprint(model: Model, examples: QueryExamples, pace: Pace) -> str:
     digest = xxh3_128(repr((model, pace)).encode())
     for tensor in (*model.state_dict().values(), torch.get_rng_state()):
         digest.update(tensor.cpu().numpy().tobytes())

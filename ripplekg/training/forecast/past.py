@@ -13,14 +13,16 @@ from ripplekg.storage.graph import Assertions, Graph
 from ripplekg.times import DAY, FOREVER, SECOND
 
 
-class Examples(NamedTuple):
+class QueryExamples(NamedTuple):
+    """Queries to train on, each with its true answer."""
+
     queries: Array
     answers: Array
     walks: Ranking  # by a TiTer that had not been trained on them; else empty
 
-    def take(self, places: Array) -> "Examples":
+    def take(self, places: Array) -> "QueryExamples":
         walks = Ranking(self.walks.entities[places], self.walks.scores[places])
-        return Examples(self.queries[places], self.answers[places], walks)
+        return QueryExamples(self.queries[places], self.answers[places], walks)
 
 
 class Past:
@@ -36,7 +38,7 @@ class Past:
     def rows(self, start: int, until: int) -> Array:
         return np.arange(*np.searchsorted(self.times, [start, until]))
 
-    def at_their_time(self, rows: Array) -> Examples:
+    def at_their_time(self, rows: Array) -> QueryExamples:
         """Two examples for each event: its object, then its subject, from all earlier times."""
         facts = self.facts[rows]
         queries = np.zeros(2 * len(rows), QUERY)
@@ -46,12 +48,14 @@ class Past:
         ends = np.column_stack((facts["subject"], facts["object"]))
         queries["entity"] = ends.ravel()
         queries["relation"] = (2 * facts["relation"][:, None] + [0, 1]).ravel()
-        return Examples(queries, ends[:, ::-1].ravel(), no_walks(len(queries)))
+        return QueryExamples(queries, ends[:, ::-1].ravel(), no_walks(len(queries)))
 
-    def ahead(self, rows: Array, horizon: int, until: int) -> Examples:
+    def ahead(self, rows: Array, horizon: int, until: int) -> QueryExamples:
         """What is served: from each event, every object with which it next recurs."""
         places, objects = next_objects(self.graph, rows, horizon, until)
-        return Examples(self.timeline.queries_after(rows[places]), objects, no_walks(len(places)))
+        return QueryExamples(
+            self.timeline.queries_after(rows[places]), objects, no_walks(len(places))
+        )
 
 
 def sorted_copy(graph: Graph, until: int = FOREVER, most: int = FOREVER) -> Graph:

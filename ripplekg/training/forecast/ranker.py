@@ -23,7 +23,7 @@ from ripplekg.inference.forecast.timeline import QUERY, WORD_ROWS
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.gather import gather_dot, gather_sum
 from ripplekg.training.forecast.loop import DEVICE, Model, reproducible, tensors
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 
 _HIDDEN, _EDGE, _WORD, _ENTITY, _RELATION = 64, 16, 16, 32, 32
 _LEARNT = 3 * _EDGE + _WORD  # of a candidate: three kinds of edges, and its words
@@ -50,7 +50,10 @@ def _words_of_relations(card: ForecasterCard) -> Tensor:
 
 
 class RankerModel(Model):
-    """`without` hides `paths`, `groups`, `edges` or `names` (embeddings of entities and words)."""
+    """One of the ranker's networks, as it is trained.
+
+    `without` hides `paths`, `groups`, `edges` or `names` (embeddings of entities and words).
+    """
 
     def __init__(self, number: int, without: tuple[str, ...]) -> None:
         super().__init__()
@@ -91,7 +94,7 @@ class RankerModel(Model):
         }
 
     def summed(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """With each list of rows replaced by their sum."""
+        """Replace each list of table rows among the inputs by the sum of those rows."""
         sums = dict(inputs)
         for name, table in self.tables().items():
             rows = inputs[name]
@@ -117,7 +120,7 @@ class RankerModel(Model):
         kin_edges: Tensor,
         subject_edges: Tensor,
     ) -> Tensor:
-        """[queries, 1 + width]; the first is for an answer that is not among the candidates."""
+        """Score the candidates as [queries, 1 + width]. The first is for any other answer."""
         if hidden_columns := [c for part in self.without for c in PARTS.get(part, ())]:
             shown = np.isin(np.arange(FEATURES), hidden_columns, invert=True)
             features = features * torch.from_numpy(shown).to(features)
@@ -144,7 +147,7 @@ class RankerModel(Model):
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.logits(*inputs).softmax(1)[:, 1:]
 
-    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: QueryExamples, progress: float) -> Tensor:
         evidence = evidence_for(reader, examples.queries, examples.walks, WIDTH)
         inputs = tensors(ranker_inputs(reader, examples.queries, evidence))
         # Hiding names trains the rows for unknown ones, and keeps the others from being memorised.

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ripplekg.compiled.arrays import Array
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 
 
 class Weighting(NamedTuple):
@@ -14,8 +14,11 @@ class Weighting(NamedTuple):
     share: float = 0.2  # alpha: of the draws, those that favour rare entities
     combine: Literal["mean", "max"] = "mean"
 
-    def chances(self, past: Past, until: int, examples: Examples) -> Array:
-        """An entity's frequency is the number of events before `until` that name it."""
+    def chances(self, past: Past, until: int, examples: QueryExamples) -> Array:
+        """Each example's chance of being drawn, which is higher where its entities are rare.
+
+        An entity's frequency is the number of events before `until` that name it.
+        """
         seen = past.facts[: np.searchsorted(past.times, until)]
         frequency = np.bincount(np.concatenate((seen["subject"], seen["object"])))
         rarities = 1 / frequency[np.stack((examples.queries["entity"], examples.answers))]

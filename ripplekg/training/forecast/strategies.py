@@ -11,12 +11,12 @@ from torch import Tensor
 from ripplekg.compiled.arrays import Array
 from ripplekg.inference.forecast.card import Enhancement, TimelineReader
 from ripplekg.training.forecast.loop import Model, Pace, train
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 from ripplekg.training.forecast.sampling import Weighting, draw
 
 
 class Strategy(NamedTuple):
-    """With no field set, this is plain fine-tuning."""
+    """How a model takes in new events. With no field set, this is plain fine-tuning."""
 
     frozen: bool = False  # learns from the first period only
     replay: float = 0  # old events trained on, for each new one
@@ -44,7 +44,9 @@ class Spell(NamedTuple):
     pace: Pace
 
 
-class Schedule(NamedTuple):
+class Spells(NamedTuple):
+    """A model's first spell of training, and each later one."""
+
     first: Spell
     later: Spell
 
@@ -57,7 +59,7 @@ _FISHER_BATCHES, _FISHER_BATCH, _FISHER_KEPT = 8, 64, 0.9
 class ContinualModel:
     """One model, trained under one strategy."""
 
-    def __init__(self, model: Model, strategy: Strategy, schedule: Schedule) -> None:
+    def __init__(self, model: Model, strategy: Strategy, schedule: Spells) -> None:
         self.model, self.strategy, self.schedule = model, strategy, schedule
         self._anchors: list[tuple[Tensor, Tensor]] = []
 
@@ -66,7 +68,7 @@ class ContinualModel:
         past: Past,
         reader: TimelineReader,
         rows: Array,
-        examples_of: Callable[[Array], Examples],
+        examples_of: Callable[[Array], QueryExamples],
         checkpoints: Path | None,
     ) -> None:
         """Train on consecutive rows of the past. It is the first spell if they begin it."""
@@ -103,7 +105,7 @@ class ContinualModel:
         return self.strategy.stiffness / 2 * torch.stack(terms).sum()
 
     def _consolidate(
-        self, reader: TimelineReader, examples: Examples, generator: np.random.Generator
+        self, reader: TimelineReader, examples: QueryExamples, generator: np.random.Generator
     ) -> None:
         """Anchor the weights, by a running estimate of the diagonal of the Fisher information."""
         parameters = list(self.model.parameters())

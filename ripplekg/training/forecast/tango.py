@@ -1,4 +1,4 @@
-"""TANGO (Han et al., 2021): embeddings that a neural ODE carries through the latest snapshots."""
+"""TANGO (Han et al., 2021): embeddings that a neural ODE carries through the latest ticks."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,10 +14,10 @@ from ripplekg.inference.forecast.ranking import Ranking
 from ripplekg.inference.forecast.titer import query_inputs
 from ripplekg.training.enhancement import enhance
 from ripplekg.training.forecast.loop import DEVICE, Model, tensors
-from ripplekg.training.forecast.past import Examples
+from ripplekg.training.forecast.past import QueryExamples
 
 _SIZE = 64
-_WINDOW = 4  # snapshots, each the events of one tick
+_WINDOW = 4  # ticks
 _TRANSITION = 0.5
 _DROPOUT = 0.3
 
@@ -39,7 +39,10 @@ class _Edges(NamedTuple):
 
 
 class TangoModel(Model):
-    """The ODE is solved by the midpoint rule, one step a snapshot, for the window's entities."""
+    """TANGO as it is trained and evaluated.
+
+    The ODE is solved by the midpoint rule, one step a tick, for the window's entities.
+    """
 
     def __init__(self, enhancement: Enhancement | None) -> None:
         super().__init__()
@@ -55,7 +58,9 @@ class TangoModel(Model):
     def extra_repr(self) -> str:
         return repr(self.enhancement)
 
-    def arrange(self, examples: Examples, order: Array, generator: np.random.Generator) -> Array:
+    def arrange(
+        self, examples: QueryExamples, order: Array, generator: np.random.Generator
+    ) -> Array:
         """Each epoch takes the ticks in a new order, and the queries of one tick together."""
         _, ticks = np.unique(examples.queries["tick"], return_inverse=True)
         epochs = np.array_split(order, -(-len(order) // len(ticks)))
@@ -64,7 +69,7 @@ class TangoModel(Model):
             [e[np.argsort(turn, kind="stable")] for e, turn in zip(epochs, turns, strict=True)]
         )
 
-    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: QueryExamples, progress: float) -> Tensor:
         answers = torch.from_numpy(reader.entity_rows[examples.answers]).long().to(DEVICE)
         losses = [
             functional.cross_entropy(
@@ -76,7 +81,7 @@ class TangoModel(Model):
 
     @torch.no_grad()
     def rank(self, reader: TimelineReader, queries: Array, width: int) -> Ranking:
-        """Only entities that have been trained on can be answers."""
+        """Rank each query's answers, among the entities that have been trained on."""
         numbers = reader.graph.entities.numbers(reader.card.entities)
         shape = (len(queries), min(width, len(numbers)))
         ranking = Ranking(np.empty(shape, np.int32), np.empty(shape, np.float32))
@@ -104,11 +109,11 @@ class TangoModel(Model):
         return functional.dropout(asked, _DROPOUT, self.training) @ entities.T
 
     def _evolve(self, reader: TimelineReader, tick: int) -> tuple[Tensor, Tensor]:
-        active, snapshots = _window(reader, tick)
+        active, steps = _window(reader, tick)
         # Relations start about 1, at which a product passes an entity's embedding on.
         entities, relations = self.entities.index_select(0, active), 1 + self.relations
         step = 1 / _WINDOW
-        for edges, changes in snapshots:
+        for edges, changes in steps:
             slopes = self._derivative(entities, relations, edges, changes)
             middle = entities + step / 2 * slopes[0], relations + step / 2 * slopes[1]
             slopes = self._derivative(*middle, edges, changes)
@@ -144,12 +149,12 @@ def _window(reader: TimelineReader, tick: int) -> tuple[Tensor, list[tuple[_Edge
     kinds = reader.relation_rows[2 * facts["relation"][:, None] + [0, 1]].astype(np.int64)
     keys = (kinds << 40) | (ends << 20) | ends[:, ::-1]
     present = [np.unique(part) for part in np.split(keys, bounds[1:-1] - bounds[0])]
-    snapshots = []
+    steps = []
     for before, now in pairwise(present):
         changed = np.setxor1d(before, now, assume_unique=True)
         signs = np.where(np.isin(changed, now), 1, -1)
-        snapshots.append((_edges(now, np.ones(len(now))), _edges(changed, signs)))
-    return torch.from_numpy(active).long().to(DEVICE), snapshots
+        steps.append((_edges(now, np.ones(len(now))), _edges(changed, signs)))
+    return torch.from_numpy(active).long().to(DEVICE), steps
 
 
 def _edges(keys: Array, signs: Array) -> _Edges:

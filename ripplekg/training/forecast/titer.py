@@ -26,7 +26,7 @@ from ripplekg.training.enhancement import enhance
 from ripplekg.training.export import export_onnx
 from ripplekg.training.forecast.gather import gather_dot
 from ripplekg.training.forecast.loop import DEVICE, Model, tensors
-from ripplekg.training.forecast.past import Examples, Past
+from ripplekg.training.forecast.past import Past, QueryExamples
 
 _ENTITY, _TIME, _RELATION = 80, 20, 100
 _ACTION = _RELATION + _ENTITY + _TIME
@@ -37,6 +37,8 @@ _ENTROPY, _ENTROPY_LEFT = 0.025, 0.5
 
 
 class TiterModel(Model):
+    """TiTer's policy network, as it is trained."""
+
     def __init__(self, enhancement: Enhancement | None) -> None:
         super().__init__()
         self.enhancement = enhancement
@@ -125,7 +127,7 @@ class TiterModel(Model):
         scores = by_relation[:, 0] + gate * (by_node[:, 0] - by_relation[:, 0])
         return scores.masked_fill(relations == 0, -1e4), memory
 
-    def loss(self, reader: TimelineReader, examples: Examples, progress: float) -> Tensor:
+    def loss(self, reader: TimelineReader, examples: QueryExamples, progress: float) -> Tensor:
         """REINFORCE on one walk a query, with a control variate that adds no bias.
 
         An action's gain is the reward if the walk ended with it. Its expectation over all actions
@@ -216,7 +218,7 @@ class TiterModel(Model):
         cell = keep * memory[:, STATE:] + enter * gates[:, 3 * STATE :].tanh()
         return torch.cat((show * cell.tanh(), cell), 1)
 
-    def _gains(self, relations: Array, actions: Actions, examples: Examples) -> Tensor:
+    def _gains(self, relations: Array, actions: Actions, examples: QueryExamples) -> Tensor:
         """1 + p(age) for reaching the answer. One coordinate of a Dirichlet is a beta variable."""
         walkers, hits = np.nonzero(actions.ends == examples.answers[:, None])
         own = self.age_prior[relations[walkers], actions.ages[walkers, hits]]
