@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt \
 	$(addprefix --excludes ,$(wildcard $(VENV)/excludes.txt))
+# Without cached bytecode, every process that a test starts would compile its libraries anew.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
 
-.PHONY: demo demo-kafka test chaos gpu lint install constraints
+.PHONY: demo demo-kafka quick test chaos gpu lint install constraints
 
 demo: install
 	$(BIN)/ripplekg demo --out out/demo
@@ -12,10 +14,12 @@ demo: install
 demo-kafka: install
 	$(BIN)/ripplekg demo --out out/demo-kafka --broker local
 
+quick: $(VENV)/.dev
+	$(PYTEST) --quick -n 2 --dist loadfile
+
 test: $(VENV)/.dev
 	scripts/test-tools.sh
-	@# Without cached bytecode, every process that a test starts would compile its libraries anew.
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -n 2 --dist loadfile
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos.run --out out/chaos $(if $(SOURCE),--source "$(SOURCE)") $(ARGS)

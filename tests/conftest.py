@@ -11,7 +11,7 @@ from ripplekg.training.history import cut_at, material_from, split_of
 from ripplekg.training.train import train_model
 from tests.world import random_events, write_pack
 
-pytest_plugins = ["tests.streams.fixtures"]
+pytest_plugins = ["tests.quick", "tests.streams.fixtures"]
 
 for name in [name for name in os.environ if name.startswith("RIPPLEKG_")]:
     del os.environ[name]

@@ -130,6 +130,7 @@ def test_the_manual_explains_every_metric_and_alert(scraped):
     assert {name for name in names if not re.search(rf"`{name}(_total)?[`{{]", MANUAL)} == set()
 
 
+@pytest.mark.slow
 def test_promtool_passes_a_case_for_every_alert():
     cases = RULES.with_name("alerts_test.yml")
     tested = re.findall(r"alertname: (\w+)", cases.read_text())

@@ -114,6 +114,7 @@ def test_feedback_goes_before_history():
     assert labels.complete[:4].all() and len(set(labels.units[:4])) == 1
 
 
+@pytest.mark.slow
 def test_a_bulk_transaction_is_never_listed():
     count = 100_000
     replica = replica_of([event(n, "hub", "p", f"n{n}", transaction="t") for n in range(count)])

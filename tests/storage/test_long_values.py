@@ -26,6 +26,7 @@ def long_feedback(event_id, seed):
 
 
 @pytest.mark.parametrize(("count", "size"), [(1000, 190_000), (30_000, 4000)])
+@pytest.mark.slow
 def test_a_mass_of_meta_fits_in_one_commit(tmp_path, count, size):
     with Store(tmp_path / "s.duckdb") as store:
         replica = Replica(store)
@@ -42,6 +43,7 @@ def test_a_mass_of_meta_fits_in_one_commit(tmp_path, count, size):
             assert meta == f'{{"m":"{noise(size, number)}"}}'
 
 
+@pytest.mark.slow
 def test_a_mass_of_long_feedback_and_update_sets_fits_too(tmp_path):
     with Store(tmp_path / "s.duckdb") as store:
         replica = Replica(store)
@@ -56,6 +58,7 @@ def test_a_mass_of_long_feedback_and_update_sets_fits_too(tmp_path):
         assert store.published([5]) == {5: noise(250_000, 5).encode()}
 
 
+@pytest.mark.slow
 def test_so_does_a_mass_of_the_longest_names(tmp_path):
     letters = "".join(map(chr, random.Random(0).choices(range(0x20000, 0x2A000), k=50_000)))
     with Store(tmp_path / "s.duckdb") as store:

@@ -27,6 +27,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.broker
 def test_a_killed_broker_command_leaves_its_topics_and_no_kafka_and_a_worker_goes_on(tmp_path):
     [port] = free_ports(0)
     home = tmp_path / "home of Kafka é"
@@ -55,6 +56,7 @@ def test_a_killed_broker_command_leaves_its_topics_and_no_kafka_and_a_worker_goe
             worker.stop()
 
 
+@pytest.mark.broker
 def test_a_temporary_broker_leaves_nothing(tmp_path):
     command = [sys.executable, "-m", "ripplekg", "broker", "--port", "0", "--temporary"]
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}}
@@ -71,6 +73,7 @@ def test_a_child_ends_with_the_block_even_if_its_guard_was_killed():
     until(lambda: is_gone(child), seconds=30)
 
 
+@pytest.mark.broker
 def test_a_busy_port_is_named():
     with socket.create_server((HOST, 0)) as busy:
         port = busy.getsockname()[1]
@@ -88,6 +91,7 @@ def test_an_unreachable_broker_is_named(tmp_path, monkeypatch):
             site.create_topics()
 
 
+@pytest.mark.broker
 def test_a_broker_that_has_gone_is_named(tmp_path):
     async def outlive(site, stack):
         async with site.cluster.producer() as producer:

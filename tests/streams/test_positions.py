@@ -4,6 +4,8 @@ import shutil
 import signal
 from contextlib import ExitStack
 
+import pytest
+
 from ripplekg.streams.kafka.bookmarks import Bookmark, Landmark
 from ripplekg.streams.kafka.broker import HOST, free_ports, local_broker
 from tests.streams.harness import Site, event, until
@@ -76,6 +78,7 @@ def test_unread_input_that_expired_is_noticed_even_if_the_commits_expired_too(si
     wait_for(site, "left")
 
 
+@pytest.mark.broker
 def test_a_partition_that_lost_its_end_and_grew_again_is_read_from_the_loss(tmp_path):
     """As after a power cut. The group's commits and the log have survived."""
     [port], data = free_ports(0), tmp_path / "kafka"
