@@ -48,6 +48,7 @@ def test_a_changed_pack_or_setting_takes_over_at_once(loop):
     assert loop.registry.chosen() == loop.replica.active.model and not loop.trainings
 
 
+@pytest.mark.trains
 def test_a_pack_takes_over_from_a_learned_model_until_an_operator_chooses_that(tmp_path):
     loop = trained_loop(tmp_path)
     learned = loop.replica.active
@@ -109,6 +110,7 @@ def test_a_denied_sure_tier_comes_back_with_a_new_pack_or_on_demand(loop, remedy
     assert promise(loop) == (True, {"sure"}) and not loop.registry.is_training_requested
 
 
+@pytest.mark.trains
 def test_forecasts_come_later_outlast_a_change_of_pack_and_lift_no_alarm(tmp_path):
     loop = Loop(tmp_path, scorer="rules", forecast=True, forecaster="recurrency")
 
