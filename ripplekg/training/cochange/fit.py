@@ -40,6 +40,8 @@ _LISTED = 32
 _HIDDEN_SHARE, _ONWARD_SHARE = 0.06, 0.1
 # A false update costs 1. A right one gains a little for precision, and more for its event's recall.
 _PRECISION_GAIN, _RECALL_GAIN = 0.3, 4.0
+# It may also be the one change that its transaction forgets: the likelier, the smaller that is.
+_FORGOTTEN_GAIN, _SMALL_UNIT = 10.0, 3
 
 
 class _Rows(NamedTuple):
@@ -81,6 +83,12 @@ def fit_cochange(
     return True
 
 
+def _unit_sizes(labels: Labels) -> Array:
+    """For each event, how many of these events are in its transaction."""
+    _, units, sizes = np.unique(labels.units, return_inverse=True, return_counts=True)
+    return np.asarray(sizes[units])
+
+
 def _sample(labels: Labels, count: int, random: np.random.Generator) -> Labels:
     """Prefer late events, and those of small transactions, which tell more for each change."""
     _, units, sizes = np.unique(labels.units, return_inverse=True, return_counts=True)
@@ -101,6 +109,7 @@ def _examples(
     """
     events, sizes = labels.batch.events, np.maximum(labels.sizes, 1)
     scene = labels.batch.scene(graph, spec.lifetimes, np.empty(0, CHANGE))
+    unit_sizes = np.maximum(_unit_sizes(labels), _SMALL_UNIT)
     onward = labels.listed(1).true
     onward = onward[np.diff(onward["event"], prepend=-1) > 0]
     onward = onward[random.random(len(onward)) < _ONWARD_SHARE * (spec.hops > 1)]
@@ -117,6 +126,7 @@ def _examples(
         ):
             true, right = labels.judge(changes_of(nominees))
             gains = _PRECISION_GAIN + _RECALL_GAIN * true / sizes[nominees["event"]]
+            gains += _FORGOTTEN_GAIN / unit_sizes[nominees["event"]]
             weights = np.where(right, gains, 1)
             # Most candidates are plainly false, so a few of those can stand for the rest.
             worths = np.where(right, weights, 0.02) * (right | labels.complete[nominees["event"]])
