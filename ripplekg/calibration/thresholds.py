@@ -22,6 +22,7 @@ def grid_of(size: int) -> Array:
 
 GRID = grid_of(GRID_SIZE)
 
+_F1_TIE = 0.01  # F1 is flat near its best, and varies by more from one period to the next
 _OTHER_ALPHAS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 
 
@@ -111,12 +112,13 @@ def _calibration_at(held_out: Sweep, choice: int, guarantee: Guarantee, reason: 
 
 
 def _best_f1(held_out: Sweep) -> int:
+    """The grid point with the best F1 or, of those that tie for it, with the most recall."""
     recall = 1 - held_out.loss / held_out.cascades if held_out.cascades else 0 * held_out.loss
     precision = held_out.hits / np.maximum(held_out.hits + held_out.false, 1)
     f1 = 2 * recall * precision / np.maximum(recall + precision, 1e-12)
-    return int(
-        np.lexsort((_eccentricity(held_out), held_out.false.ravel(), -f1.ravel().round(9)))[0]
-    )
+    tied_recall = np.where(f1 >= f1.max() - _F1_TIE, recall, -1).ravel().round(9)
+    order = _eccentricity(held_out), held_out.false.ravel(), -f1.ravel().round(9), -tied_recall
+    return int(np.lexsort(order)[0])
 
 
 def _eccentricity(of: Sweep) -> Array:

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ripplekg.calibration.sweep import sweep
+from ripplekg.calibration.sweep import Sweep, sweep
+from ripplekg.calibration.thresholds import _best_f1
 from ripplekg.inference.cascade.engine import Engine
 from ripplekg.inference.cascade.patterns import PatternTable
 from ripplekg.inference.labels.labels import label_by_rules
@@ -49,3 +50,9 @@ def test_a_sweep_equals_running_every_grid_point(tmp_path, hops, limit):
 def test_so_it_does_with_taus(trained):
     engine = load_engine(trained.folder, trained.material.graph, "cpu")
     assert_equal_to_outright(engine, trained.material.held_out, np.array([0, 0.3, 0.6, 0.9, 1]))
+
+
+def test_of_thresholds_that_tie_for_the_best_f1_those_with_the_most_recall_win():
+    found, false = np.array([90.0, 80, 78, 40]), np.array([200.0, 21, 17, 0])
+    held_out = Sweep(100 - found, found, false, 100, 100)
+    assert _best_f1(held_out) == 1  # 0.796, against 0.800 at the next threshold
