@@ -34,6 +34,7 @@ from ripplekg.streams.kafka.topics import open_topics
 from ripplekg.times import parse_time
 
 AID, TIES = "Provide military aid", "Cooperate militarily"
+PATIENCE = 180  # seconds
 
 
 def event(id=None, subject="A", relation=TIES, object="B", **more):
@@ -86,7 +87,7 @@ def source_of(condition):
         return repr(condition)
 
 
-def until(condition, seconds=180, what=None):
+def until(condition, seconds=PATIENCE, what=None):
     """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -245,9 +246,10 @@ class Site:
             partitions = (await open_topics(self.cluster, topic))[topic].partitions
             async with self.cluster.reader() as reader:
                 ends = await reader.end_offsets(partitions)
-            records = []
+            records, total, deadline = [], sum(ends.values()), time.monotonic() + PATIENCE
             async with self.cluster.reader(*(tp for tp in ends if ends[tp])) as reader:
-                while len(records) < sum(ends.values()):
+                while len(records) < total:
+                    assert time.monotonic() < deadline, f"waited for {total} records of {topic}"
                     for rows in (await reader.getmany(timeout_ms=1000)).values():
                         records += rows
             return records

@@ -103,20 +103,22 @@ def test_consume_drops_a_repeated_set_but_not_that_of_an_event_that_came_back(si
     assert site.succeed("consume", "--idle-timeout", 0.5) == '{"seq": 1}\n{"seq": 5}\n'
 
 
-def test_consume_is_readable_on_a_terminal_and_json_lines_elsewhere(serving):
-    serving.send(json.dumps(event("tie", "B", TIES, "C"), indent=2).encode())
-    serving.send(event("aid", "A", AID, "B"), b"junk")
-    serving.sets(2)
+def test_consume_is_readable_on_a_terminal_and_json_lines_elsewhere(serving_alone):
+    serving_alone.send(json.dumps(event("tie", "B", TIES, "C"), indent=2).encode())
+    serving_alone.send(event("aid", "A", AID, "B"), b"junk")
+    serving_alone.sets(2)
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "ripplekg", "consume", "--count", "2"]
-    subprocess.run(command, env=serving.variables(), stdout=theirs, check=True, timeout=180)
+    subprocess.run(command, env=serving_alone.variables(), stdout=theirs, check=True, timeout=180)
     shown = os.read(ours, 10_000).decode()
     for descriptor in (ours, theirs):
         os.close(descriptor)
     assert f"+ A --[{TIES}]--> C" in shown
-    [line] = serving.run("consume", "--topic", "events", "--count", 1).stdout.splitlines()
+    [line] = serving_alone.run("consume", "--topic", "events", "--count", 1).stdout.splitlines()
     assert json.loads(line)["id"] == "tie"
-    assert "not valid JSON" in serving.run("consume", "--topic", "rejected", "--count", 1).stdout
+    assert (
+        "not valid JSON" in serving_alone.run("consume", "--topic", "rejected", "--count", 1).stdout
+    )
 
 
 def test_kcat_sends_events_and_reads_update_sets(serving):

@@ -85,7 +85,7 @@ def test_a_duplicate_gets_its_first_set_and_other_content_is_rejected(serving):
 
 def test_events_without_an_id_are_named_by_their_position(serving):
     serving.send([event(None, "same"), event(None, "same")])
-    [offset] = [one.offset for one in serving.records("events") if b"same" in one.value]
+    [offset] = [one.offset for one in serving.records("events") if b"same" in (one.value or b"")]
     named = {key for key, one in settle(serving).items() if one["event"]["subject"] == "same"}
     assert named == {f"{serving.cluster.topic('events')}:0:{offset}:{n}" for n in (0, 1)}
 
@@ -199,23 +199,25 @@ def test_a_hub_gives_a_truncated_set_that_fits_a_record(serving):
     assert serving.workers[0].metric("truncated_update_sets_total") == 1
 
 
-def test_aborted_records_are_ignored_and_their_gaps_are_committed(serving):
+def test_aborted_records_are_ignored_and_their_gaps_are_committed(serving_alone):
     async def transact():
-        options = {**serving.cluster.client_options, "transactional_id": uuid.uuid4().hex}
+        options = {**serving_alone.cluster.client_options, "transactional_id": uuid.uuid4().hex}
         async with AIOKafkaProducer(**options) as producer:
             for name in ("kept", "aborted", "kept too", "aborted too"):
                 await producer.begin_transaction()
                 value = json.dumps(event(name)).encode()
-                await producer.send_and_wait(serving.cluster.topic("events"), value, partition=1)
+                await producer.send_and_wait(
+                    serving_alone.cluster.topic("events"), value, partition=1
+                )
                 aborts = name.startswith("aborted")
                 await (producer.abort_transaction if aborts else producer.commit_transaction)()
 
     asyncio.run(transact())
     # Each transaction takes two offsets. Faust's own commits freeze at the gap after offset 0.
-    until(lambda: serving.committed(partition=1) == 8)
-    assert {"kept", "kept too"} <= serving.sets(2).keys()
-    assert not any(b"aborted" in record.value for record in serving.records("log"))
-    assert serving.workers[0].metric("input_lag_records", partition="1") == 0
+    until(lambda: serving_alone.committed(partition=1) == 8)
+    assert {"kept", "kept too"} <= serving_alone.sets(2).keys()
+    assert not any(b"aborted" in record.value for record in serving_alone.records("log"))
+    assert serving_alone.workers[0].metric("input_lag_records", partition="1") == 0
 
 
 def test_metrics_tell_what_was_published(serving):
@@ -234,10 +236,12 @@ def test_metrics_tell_what_was_published(serving):
     assert worker.get("/healthz") == (200, "ok\n")
 
 
-def test_a_newly_chosen_model_is_activated_once(serving):
-    version = serving.choose_model(hops=1)
-    until(lambda: serving.workers[0].metric("model_info", version=version))
-    serving.send(event("under the new model"))
-    assert settle(serving)["under the new model"]["model"] == version
-    activated = [one["activation"]["model"] for one in serving.read("log") if one["activation"]]
-    assert activated == [serving.version, version]
+def test_a_newly_chosen_model_is_activated_once(serving_alone):
+    version = serving_alone.choose_model(hops=1)
+    until(lambda: serving_alone.workers[0].metric("model_info", version=version))
+    serving_alone.send(event("under the new model"))
+    assert settle(serving_alone)["under the new model"]["model"] == version
+    activated = [
+        one["activation"]["model"] for one in serving_alone.read("log") if one["activation"]
+    ]
+    assert activated == [serving_alone.version, version]

@@ -1,10 +1,9 @@
-"""`ripplekg serve` on a real broker, from an empty cluster on. The tests are steps of one story."""
+"""`ripplekg serve` on a real broker. Each test has its own site, and all share the first model."""
 
 import json
 import os
+import shutil
 import signal
-import subprocess
-import sys
 from itertools import islice
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import pytest
 
 from ripplekg.messages import encoder
 from ripplekg.storage.registry import Registry
-from tests.streams.harness import RunningWorker, Site, until
+from ripplekg.streams.kafka.intake import BACKFILL_HEADER
+from tests.streams.harness import Site, until
 from tests.world import random_events, write_pack
 
 RULES = ["add A helps B; B trusts C; add A likes C"]
@@ -20,29 +20,18 @@ EVENTS = random_events(0, 3400, 150, {"helps": 2, "trusts": 1, "meets": 1}, a_da
 
 
 def start(site):
-    output = site.folder / f"serve-{len(site.workers)}.log"
-    with output.open("w") as file:
-        command = [sys.executable, "-m", "ripplekg", "serve"]
-        process = subprocess.Popen(command, env=site.variables(), stdout=file, stderr=file)
-    site.workers.append(RunningWorker(process, output))
-    return site.workers[-1].ready()
-
-
-def succeeds(site, *arguments):
-    done = site.run(*arguments)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return site.worker(command="serve").ready()
 
 
 def produce(site, events, *flags):
     (site.folder / "events.jsonl").write_bytes(encoder.encode_lines(events))
-    succeeds(site, "produce", site.folder / "events.jsonl", *flags)
+    site.succeed("produce", site.folder / "events.jsonl", *flags)
 
 
 def sets_of(site, events):
-    produce(site, events)
-    sets = until(lambda: (found := site.sets(0)) and events[-1].id in found and found)
-    until(lambda: sets.update(site.sets(0)) or all(one.id in sets for one in events))
+    site.send(encoder.encode(events))
+    wanted = {one.id for one in events}
+    sets = until(lambda: wanted <= (found := site.sets(0)).keys() and found, what="their sets")
     return [sets[one.id] for one in events]
 
 
@@ -50,19 +39,37 @@ def serving(site):
     return {one.labels["version"] for one in site.workers[-1].samples("ripplekg_model_info")}
 
 
+def site_in(broker, folder):
+    return Site(broker, folder, rules=write_pack(folder / "pack.toml", RULES), forecast=False)
+
+
 @pytest.fixture(scope="module")
-def site(broker, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("serve")
-    pack = write_pack(folder / "pack.toml", RULES)
-    with Site(broker, folder, rules=pack, forecast=False) as site:
+def first_site(broker, tmp_path_factory):
+    """A site that has started on an empty cluster and trained its model. One test may change it."""
+    with site_in(broker, tmp_path_factory.mktemp("serve")) as site:
         produce(site, EVENTS[:2000], "--backfill")
         produce(site, EVENTS[1500:3000], "--backfill")  # downloads overlap
         start(site)
-        assert "is certified" in succeeds(site, "models", "wait")
+        assert "is certified" in site.succeed("models", "wait")
+        [site.version] = until(lambda: serving(site))
         yield site
 
 
-def test_history_enters_once_and_the_first_live_set_is_certified(site):
+@pytest.fixture
+def site(broker, first_site, tmp_path):
+    """A site with the same history, which serves a copy of that model."""
+    with site_in(broker, tmp_path) as site:
+        registry, version = Registry(site.home), first_site.version
+        shutil.copytree(Registry(first_site.home).folder / version, registry.folder / version)
+        registry.choose(version)
+        site.send(encoder.encode(EVENTS[:3000]), headers=[(BACKFILL_HEADER, b"true")])
+        server = start(site)
+        until(lambda: site.input_lag() == 0 and server.metric("certified") == 1)
+        yield site
+
+
+def test_history_enters_once_and_the_first_live_set_is_certified(first_site):
+    site = first_site
     sets = sets_of(site, EVENTS[3000:3100])
     assert all(one["guarantee"]["certified"] for one in sets) and len(site.sets(0)) == 100
     assert 3000 < sets[0]["seq"] < 3010 and any(one["updates"] for one in sets)
@@ -72,13 +79,14 @@ def test_history_enters_once_and_the_first_live_set_is_certified(site):
     assert server.metric("coverage_recall", window="all") == 1
 
 
-def test_feedback_reaches_the_graph_the_coverage_and_the_changes_topic(site):
+def test_feedback_reaches_the_coverage_and_the_changes_topic_and_outlasts_a_restart(site):
+    sets_of(site, EVENTS[3000:3100])
     missed = {"op": "add", "subject": "new", "relation": "likes", "object": "thing"}
     site.send({"event_id": EVENTS[3000].id, "updates": [missed]}, topic="feedback")
     until(lambda: site.workers[-1].metric("coverage_recall", window="all") < 1)
     until(lambda: site.read("changes")[-1]["cause"] == "feedback")
     (site.folder / "bad.jsonl").write_bytes(encoder.encode_lines(EVENTS[2900:3001]))
-    assert "Retracted 101" in succeeds(site, "retract", site.folder / "bad.jsonl", "--yes")
+    assert "Retracted 101" in site.succeed("retract", site.folder / "bad.jsonl", "--yes")
     until(lambda: site.workers[-1].metric("coverage_recall", window="all") == 1)
 
     def in_copy():
@@ -92,10 +100,19 @@ def test_feedback_reaches_the_graph_the_coverage_and_the_changes_topic(site):
         expected[one.subject, one.relation, one.object] = one.op
     until(lambda: in_copy() == {fact for fact, op in expected.items() if op == "add"})
 
+    server, count = site.workers[-1], len(site.sets(0)) - 1  # one was retracted
+    until(lambda: server.metric("coverage_labelled_events", window="all") == count)
+    assert "has a trainer already" in site.run("trainer").stderr
+    server.stop()
+    server = start(site)
+    until(lambda: server.metric("coverage_labelled_events", window="all") == count)
+    changes = [one.value for one in site.records("changes")]
+    assert len(changes) == len(set(changes)) and "Traceback" not in server.output
+
 
 def test_a_killed_training_leaves_the_old_model_serving(site):
     server, before = site.workers[-1], serving(site)
-    succeeds(site, "models", "retrain")
+    site.succeed("models", "retrain")
 
     def descendants(pid):
         for file in Path(f"/proc/{pid}/task").glob("*/children"):
@@ -110,17 +127,19 @@ def test_a_killed_training_leaves_the_old_model_serving(site):
                 return pid
         return None
 
-    os.kill(until(job), signal.SIGKILL)
+    os.kill(until(job, what="the training job to start"), signal.SIGKILL)
     server.says("training failed, and the model in service stays")
     assert server.metric("trainings_total", result="failed") == 1
-    assert {one["model"] for one in sets_of(site, EVENTS[3100:3110])} == before
+    assert {one["model"] for one in sets_of(site, EVENTS[3000:3010])} == before
 
 
-def test_a_changed_pack_ends_the_promise_until_a_new_model_takes_over_under_load(site):
+def test_a_changed_pack_ends_the_promise_until_a_new_model_takes_over_and_that_rolls_back(
+    site,
+):
     server, before = site.workers[-1], serving(site)
     write_pack(site.folder / "pack.toml", [*RULES, "add A meets B; ; add B greets A"])
     until(lambda: server.metric("certified") == 0)
-    sets, rest = [], iter(EVENTS[3110:3390])
+    sets, rest = [], iter(EVENTS[3000:3280])
     for one in islice(rest, 200):
         site.send(json.loads(encoder.encode(one)))
         sets.append(until(lambda one=one: site.sets(0).get(one.id)))
@@ -134,10 +153,8 @@ def test_a_changed_pack_ends_the_promise_until_a_new_model_takes_over_under_load
     published = {one.key.decode(): one.value for one in site.records("updates")}
     assert published == site.sets_from_the_log()
 
-
-def test_rollback_and_a_corrupt_model(site):
     registry, newest = Registry(site.home), serving(site)
-    succeeds(site, "models", "rollback")
+    site.succeed("models", "rollback")
     until(lambda: serving(site) == {registry.chosen()} != newest)
     older, [version] = serving(site), newest
     (registry.folder / version / "taus.onnx").write_bytes(b"garbage")
@@ -145,15 +162,3 @@ def test_rollback_and_a_corrupt_model(site):
     registry.choose(version)
     site.workers[-1].says("not activated.*damaged")
     assert serving(site) == older
-    registry.roll_back()
-
-
-def test_a_restart_keeps_the_coverage_and_repeats_no_change(site):
-    server, count = site.workers[-1], len(site.sets(0)) - 1  # one was retracted
-    until(lambda: server.metric("coverage_labelled_events", window="all") == count)
-    assert "has a trainer already" in site.run("trainer").stderr
-    server.stop()
-    server = start(site)
-    until(lambda: server.metric("coverage_labelled_events", window="all") == count)
-    changes = [one.value for one in site.records("changes")]
-    assert len(changes) == len(set(changes)) and "Traceback" not in server.output
