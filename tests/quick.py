@@ -27,6 +27,7 @@ _BY_FIXTURE = {
 _BY_PATH = {
     "chaos": "broker",
     "docs/test_icews.py": "broker",
+    "erase/test_service.py": "broker",
     "streams/test_replication.py": "broker",
     "cascade": "trains",
     "cochange": "trains",
@@ -35,10 +36,12 @@ _BY_PATH = {
     "inference/test_backtest.py": "trains",
     "replay": "trains",
     "research": "trains",
+    "trainer/test_forecast_promise.py": "trains",
     "trainer/test_history_labels.py": "trains",
     "trainer/test_promise.py": "trains",
     "trainer/test_supervisor.py": "trains",
     "training/test_taus.py": "trains",
+    "sync": "slow",
     "test_docs.py": "slow",
     "test_install.py": "slow",
 }

@@ -72,6 +72,7 @@ def test_a_refused_produce_says_how_many_events_arrived(site):
     assert len(site.records("events")) == 2
 
 
+@pytest.mark.broker
 def test_produce_gives_up_on_a_broker_that_has_gone(tmp_path, monkeypatch):
     monkeypatch.setattr(produce, "_PATIENCE_SECONDS", 2)
     with running_broker() as kafka:
