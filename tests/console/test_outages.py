@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import msgspec
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from ripplekg.api import Client
@@ -19,6 +20,7 @@ from tests.world import event
 _RECOVERY_MILLISECONDS = 240_000
 
 
+@pytest.mark.broker
 def test_the_log_ends_with_the_decisions_that_were_shown_as_saved(page, tmp_path):
     kafka_port, http_port = free_ports(0, 0)
     with ExitStack() as stack:

@@ -98,7 +98,7 @@ def test_a_pack_that_is_served_needs_no_labels_but_yields_to_feedback(source, pa
 
 def test_without_labels_there_are_still_forecasts(source, tmp_path):
     sets, report = replay(source, tmp_path, "--forecaster", "recurrency")
-    assert "--rules or --feedback" in report["verdict"]
+    assert "--feedback or --rules" in report["verdict"]
     assert all(json.loads(line)["forecast"]["objects"] for line in sets.splitlines())
 
 
