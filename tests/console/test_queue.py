@@ -213,6 +213,7 @@ def test_a_rejection_holds_only_until_something_new_bears_on_it(twice, news):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_interleaved_reviewers_lose_no_verdict_that_was_saved(twice, seed):
     """Each decides on what they last saw, undoes, and sends decisions twice."""
     chance, saved, conflicts = random.Random(seed), {}, 0

@@ -12,6 +12,7 @@ from tests.world import event
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_facts_at_each_seq_are_what_the_changes_topic_adds_up_to(writer, seed):
     rng = random.Random(seed)
 

@@ -31,6 +31,7 @@ def writing(home, commits):
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 
+@pytest.mark.slow
 def test_reads_beside_a_writer_see_whole_commits(tmp_path):
     seqs = []
     with writing(tmp_path, 100) as process:

@@ -16,6 +16,7 @@ COUNT = 400
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_each_set_is_found_once_whatever_the_order_in_which_it_came(seed, tmp_path, monkeypatch):
     for module in (set_blocks, store):
         monkeypatch.setattr(module, "BLOCK_BYTES", 1000)

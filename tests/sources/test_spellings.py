@@ -62,6 +62,7 @@ def test_a_benchmark_keeps_its_names_unless_a_model_spells_them_otherwise(write,
     assert relations_of(read(raw, relations=[bare])) == [bare]
 
 
+@pytest.mark.trains
 def test_commands_know_the_relations_of_the_pack_and_of_the_model(write, tmp_path):
     def converted(*flags):
         result = CliRunner().invoke(main, ["convert", write(table("OWNS", "Sells")), *flags])

@@ -142,6 +142,7 @@ NAMES = st.text("aé\"',;\t\n\\=<\0{ ", min_size=1, max_size=6).filter(lambda s:
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(st.lists(st.tuples(NAMES, NAMES, NAMES), min_size=1, max_size=25), st.sampled_from(",;\t"))
+@pytest.mark.slow
 def test_any_text_survives_also_across_batches(read, monkeypatch, cells, delimiter):
     monkeypatch.setattr(rows, "BATCH_BYTES", 30)
     monkeypatch.setattr(rows, "MAX_LINES_IN_ROW", 20)

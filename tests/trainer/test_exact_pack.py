@@ -73,6 +73,7 @@ def test_a_truncated_set_promises_nothing_and_takes_nothing_from_the_others(tmp_
 
 
 @pytest.mark.parametrize("at_once", [1, 7, 300])
+@pytest.mark.slow
 def test_derived_facts_end_up_right_however_late_updates_are_applied(tmp_path, at_once):
     loop = Loop(tmp_path, scorer="rules", apply_sure=True)
     change_pack(loop, "derived; A p B, B q C; A t C")
