@@ -215,6 +215,7 @@ class Activation(Struct, frozen=True, kw_only=True):
     expiry: Expiry | None = None  # None in format 1, whose promises had no end
     changed_at: int | None = None  # under an alarm, the seq at which the losses began to rise
     sure_changed_at: int | None = None  # likewise, under the sure tier's alarm
+    precision_changed_at: int | None = None  # and under that on the floor on precision
     forecast_alarm: bool = False
     stands_in_for: str | None = None  # a missing model, whose unanswered events this one answers
 

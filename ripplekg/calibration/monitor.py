@@ -40,9 +40,11 @@ class Assessment(NamedTuple):
     control: Control = Control()
     alarm: Alarm = Alarm()
     sure_alarm: Alarm = Alarm()
+    precision_alarm: Alarm = Alarm()
     # For each alarm that rings, the first seq of its run of losses.
     changed_at: int | None = None
     sure_changed_at: int | None = None
+    precision_changed_at: int | None = None
 
 
 class Monitor:
@@ -56,6 +58,7 @@ class Monitor:
         self._outcomes: dict[int, Outcome] = {}  # by the event's seq
         self._label_seqs: dict[int, int] = {}  # likewise: where on the log its feedback came
         self._named = 0
+        self.latest_event = 0  # the seq of the latest event that has been noted
         self.revision = 0  # grows whenever an outcome comes, changes or goes
         self._waiting = np.empty(0, np.int64)  # seqs of events that label themselves, rising
         self._judged_at: dict[int, int] = {}  # by transaction: the log's seq when it was measured
@@ -92,6 +95,7 @@ class Monitor:
 
     def _wait_for(self, seqs: Array) -> None:
         graph = self._replica.graph
+        self.latest_event = int(seqs.max(initial=self.latest_event))
         seqs = seqs[self._truth.labels_itself(graph, seqs)]
         pairs = zip(transactions_at(graph, seqs).tolist(), seqs.tolist(), strict=True)
         self._reopen({one for one, seq in pairs if seq > self._judged_at.get(one, FOREVER)})
@@ -140,7 +144,7 @@ class Monitor:
 
     def evidence(self) -> list[int]:
         """The seqs of the sets that an assessment rests on."""
-        return [one.seq for one in self._outcomes.values() if one.true or one.sure]
+        return [one.seq for one in self._outcomes.values() if one.true or one.proposed]
 
     def remembers(self, seq: int) -> bool:
         """Whether the labels of this event and of all later ones have been measured, and count."""
@@ -164,18 +168,27 @@ class Monitor:
             known = [self._outcomes[seq] for seq in self._label_seqs]
         sure_since = fresh_start if exact else model_since  # a new forecaster changes no cascade
         cascades = self._in_order(one for one in known if one.true and one.seq > fresh_start)
-        sure = self._in_order(one for one in known if one.sure and one.seq > sure_since)
+        of_model = self._in_order(one for one in known if one.proposed and one.seq > sure_since)
         losses, seqs = _by_unit(cascades if promised_loss else [], lambda one: one.loss)
-        errors, sure_seqs = _by_unit(sure, lambda one: 1 - one.sure_right / one.sure)
-        alarm = alarm_after(losses, promised_loss or 1, settings.delta)
-        sure_alarm = alarm_after(errors, 1 - settings.sure_precision, settings.delta)
-        assessment = Assessment(
-            control_after(losses, promised_loss or 1),
-            alarm,
-            sure_alarm,
-            min(seqs[alarm.change :]) if alarm.ringing else None,
-            min(sure_seqs[sure_alarm.change :]) if sure_alarm.ringing else None,
+        errors, sure_seqs = _by_unit(
+            [one for one in of_model if one.sure], lambda one: 1 - one.sure_right / one.sure
         )
+        # Each set is held to its own floor, which falls as control loosens the thresholds.
+        floored = [one for one in of_model if 0 < one.precision_floor < 1]
+        excesses, floored_seqs = _by_unit(
+            floored, lambda one: (1 - one.right / one.proposed) / (1 - one.precision_floor)
+        )
+        alarms = (
+            alarm_after(losses, promised_loss or 1, settings.delta),
+            alarm_after(errors, 1 - settings.sure_precision, settings.delta),
+            alarm_after(excesses, 1, settings.delta),
+        )
+        recall_since, tier_since, precision_since = (
+            min(own[alarm.change :]) if alarm.ringing else None
+            for alarm, own in zip(alarms, (seqs, sure_seqs, floored_seqs), strict=True)
+        )
+        control = control_after(losses, promised_loss or 1)
+        assessment = Assessment(control, *alarms, recall_since, tier_since, precision_since)
         self._assessment = asked, assessment
         return assessment
 

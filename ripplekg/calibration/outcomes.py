@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     sure: int
     sure_hits: int
     sure_right: int
+    precision_floor: float  # that the set gave, or 0
     # True updates by name, for the recall of each kind. They may be left out to save memory.
     found: Sequence[Change] = ()
     missed: Sequence[Change] = ()
@@ -81,7 +82,8 @@ class _Judge:
             )
             lists[miss][event].append(change)
         columns = labels.batch.seqs.tolist(), labels.units.tolist(), labels.sizes.tolist()
-        return map(Outcome, *columns, *counts, found, missed)
+        floors = [one.guarantee.precision_at_least or 0.0 for one in sets]
+        return map(Outcome, *columns, *counts, floors, found, missed)
 
     def _name(self, entity: int) -> str:
         return self._guest_names.get(entity) or self._graph.entities.names[entity]

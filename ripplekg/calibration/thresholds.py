@@ -56,7 +56,7 @@ def calibrate(
         published = published_at(engine, held_out, thresholds)
         recall, precision = floors_of(published, held_out, delta / sweeps[0].loss.size)
         if calibration.guarantee.certified:
-            recall = max(recall or 0, round(1 - settings.alpha, 6))
+            recall = round(1 - settings.alpha, 6)  # the alarm guards this, and nothing higher
         calibration.floors.append(Floors(thresholds, recall, precision))
         if thresholds == calibration.thresholds:
             calibration.guarantee = calibration.guarantee_at(thresholds)

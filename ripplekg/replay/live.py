@@ -46,7 +46,8 @@ class Live:
         self.supervisor = Supervisor(
             replica, truth, settings, registry, self._sets_at, jobs, self._on_training
         )
-        self.doubts = self.supervisor.doubts(self.supervisor.standing())
+        self._standing = self.supervisor.standing
+        self.doubts = self._standing.doubts(self._standing.activation())
         self.milestones: list[Milestone] = []
 
     @staticmethod
@@ -70,7 +71,7 @@ class Live:
         sets = [_decoder.decode(body) for body in published]
         self._published.update((one.seq, body) for one, body in zip(sets, published, strict=True))
         self.supervisor.take_in([record], sets)
-        self.supervisor.measure_forecasts()
+        self._standing.measure_forecasts()
         while self.supervisor.monitor.measure_waiting():
             pass
         while True:
@@ -92,7 +93,7 @@ class Live:
 
     def _note_doubts(self) -> None:
         active = self._replica.active if self._replica.receipts else None  # a note needs a time
-        if active and (doubts := self.supervisor.doubts(active)) != self.doubts:
+        if active and (doubts := self._standing.doubts(active)) != self.doubts:
             self.doubts = doubts
             self._note(f"not certified: {', '.join(doubts)}" if doubts else "certified")
 

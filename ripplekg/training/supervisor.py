@@ -7,22 +7,18 @@ attempts to train are kept on the log, so a restart changes no decision.
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ripplekg.calibration.control import Alarm
-from ripplekg.calibration.forecast_monitor import forecast_outcomes, recent_forecasts
-from ripplekg.calibration.monitor import REMEMBERED, Assessment, Monitor, Published
+from ripplekg.calibration.monitor import REMEMBERED, Monitor, Published
 from ripplekg.errors import RippleError
 from ripplekg.inference.cascade.scorers import serves_pack
 from ripplekg.inference.labels.truth import Truth
 from ripplekg.inference.models.activation import DRIFT
 from ripplekg.inference.models.exact import publish_pack
-from ripplekg.inference.models.promise import is_stale
-from ripplekg.inference.processor import NO_MODEL
 from ripplekg.messages import (
     Activation,
     Attempt,
@@ -33,18 +29,15 @@ from ripplekg.messages import (
     LogRecord,
     UpdateSet,
 )
-from ripplekg.progress import warn
 from ripplekg.settings import Settings
 from ripplekg.storage.graph import Graph
 from ripplekg.storage.registry import Choice, Registry
 from ripplekg.storage.replica import Replica
-from ripplekg.times import parse_duration
 from ripplekg.training.schedule import Job, Schedule
-from ripplekg.training.standing import ModelInService, steered
+from ripplekg.training.standing import ModelInService, Standing
 from ripplekg.training.takeover import takeover_due
 
 Result = Literal["promoted", "not_promoted", "failed"]
-DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
 
 _REFUTING = (*DRIFT, "rules_changed")  # these speak against sets that are already out
 _EVENTS_TO_CHECK_A_PACK = 100
@@ -94,18 +87,15 @@ class Supervisor:
         on_training: Callable[[Result, str, str], None] = lambda *_: None,
     ) -> None:
         self._replica, self._truth, self._settings = replica, truth, settings
-        self._registry, self._published = registry, published
+        self._registry = registry
         self._jobs, self._on_training = jobs, on_training
         self.monitor = Monitor(replica, truth, settings, published)
         self._schedule = Schedule(replica, truth, self.monitor, settings)
-        self._models: dict[str, ModelInService | None] = {}
+        self.standing = Standing(replica, truth, settings, registry, published, self.monitor)
         self._run: _Run | None = None
         self._checked_pack: str | None = None  # the digest of the one last held against the data
         self._failed = Attempt()  # not on the log, so that a restart tries again
         self._sure: deque[tuple[int, Feedback]] = deque(maxlen=REMEMBERED)
-        self._forecasts_failed: int | None = None  # the seq from which their model has served
-        self.forecast_alarm = Alarm()
-        self.forecasts: dict[str, float] = {}
 
     def take_in(self, records: Sequence[LogRecord], sets: Sequence[UpdateSet]) -> None:
         """Note log records that the replica has applied, and sets that have been published."""
@@ -123,7 +113,7 @@ class Supervisor:
         # 1. Measure the published sets whose labels have come.
         self.monitor.measure_waiting()
         # 2. Work out what can be promised, and at which thresholds.
-        wanted = self.standing()
+        wanted = self.standing.activation()
         # 3. Put a pack into service. Or start a training if one is due, and put a finished one's
         #    model into service.
         attempt = activations.heartbeat.attempt if activations.heartbeat else Attempt()
@@ -142,94 +132,9 @@ class Supervisor:
             return Decision(None, activations.active_since, attempt, sure)
         return Decision(wanted, activations.active_since, attempt, sure)
 
-    def measure_forecasts(self) -> None:
-        """Check the latest forecasts. It is slow, so the caller chooses how often."""
-        replica, settings = self._replica, self._settings
-        if not (replica.active and (promise := replica.active.forecast_guarantee)):
-            return
-        expected = recent_forecasts(replica, self._published)
-        found = forecast_outcomes(
-            replica.graph, expected, parse_duration(settings.forecast_horizon)
-        )
-        self.forecasts, since = found.summary(), replica.activations.model_since
-        self.forecast_alarm = found.alarm(replica.graph, since, promise.alpha, settings.delta)
-        if self.forecast_alarm.ringing:
-            self._forecasts_failed = since
-
-    @property
-    def model(self) -> ModelInService | None:
-        active = self._replica.active
-        return self._load(active.model) if active and active.model else None
-
     @property
     def is_training(self) -> bool:
         return self._run is not None
-
-    def assessment(self) -> Assessment:
-        """What the labels say of the promise of the model in service."""
-        return self._assessment_on(self.model) if self.model else Assessment()
-
-    def _assessment_on(self, model: ModelInService) -> Assessment:
-        promise = model.calibrated.guarantee
-        return self.monitor.assessment(promise.promised_loss, model.calibration.exact)
-
-    def standing(self) -> Activation:
-        """The activation that the model in service should have."""
-        active, settings = self._replica.active or NO_MODEL, self._settings
-        active = replace(active, fresh_start=False, audit_share=settings.audit_share)
-        if (model := self.model) is None:
-            promise = Guarantee(settings.alpha, settings.delta, certified=False)
-            return replace(active, guarantee=promise, doubts=()).doubted("no_model")
-        assessment = self.assessment()
-        # Corrected labels can take an alarm back, but forgotten ones cannot.
-        remembers = self.monitor.remembers
-        if active.changed_at and not assessment.changed_at and remembers(active.changed_at):
-            active = replace(active, changed_at=None)
-        if (
-            active.sure_changed_at
-            and not assessment.sure_changed_at
-            and remembers(active.sure_changed_at)
-        ):
-            active = replace(active, sure_changed_at=None)
-        if self._forecasts_failed == self._replica.activations.model_since:
-            active = replace(active, forecast_alarm=True)
-        return self._activation(model, assessment, active)
-
-    def _activation(
-        self, model: ModelInService, assessment: Assessment, earlier: Activation
-    ) -> Activation:
-        replica, truth, calibrated = self._replica, self._truth, model.calibrated
-        assert calibrated.expiry
-        labels = "events" if truth.labels_every_event else "feedback"
-        calibrated = replace(
-            calibrated,
-            expiry=replace(calibrated.expiry, labels=labels),
-            audit_share=earlier.audit_share,
-            chosen_at=earlier.chosen_at,
-            fresh_start=earlier.fresh_start,
-            stands_in_for=earlier.stands_in_for,
-        )
-        doubts: set[Doubt] = set()
-        if truth.digest not in (None, model.calibration.rules):
-            doubts.add("rules_changed")
-        # Workers count all complete feedback as labels, but here only audited events' may.
-        if (
-            self._settings.audit_only
-            and not model.calibration.exact
-            and is_stale(replica, calibrated.expiry, self.monitor.latest_label)
-        ):
-            doubts.add("stale_labels")
-        return steered(calibrated, model.calibration, assessment, doubts, earlier)
-
-    def doubts(self, standing: Activation) -> tuple[Doubt, ...]:
-        """The doubts of an activation, and those that workers find for each event themselves."""
-        doubts, model = set(standing.doubts), self.model
-        if model and not model.calibration.exact:
-            if not model.landmarks.are_present():
-                doubts.add("foreign_graph")
-            if is_stale(self._replica, standing.expiry):
-                doubts.add("stale_labels")
-        return tuple(one for one in DOUBTS if one in doubts)
 
     def _take_over(self, standing: Activation, last: Attempt) -> Activation | None:
         """The activation of the pack's exact model, if that should go into service now."""
@@ -241,17 +146,21 @@ class Supervisor:
         # After a training has failed, the trainer asks for another itself.
         is_asked = registry.is_training_requested and self._failed.seq <= last.seq
         is_new = self._schedule.setup != last.setup
-        due = takeover_due(pack, self._settings, self.model, standing, is_new, is_asked)
+        due = takeover_due(pack, self._settings, self.standing.model, standing, is_new, is_asked)
         if due is None:
             return None
-        earlier, name = standing.model if self.model else None, None
+        earlier, name = standing.model if self.standing.model else None, None
         choice = registry.choice()
-        if choice and choice.time not in replica.activations.choices and self._load(choice.version):
+        if (
+            choice
+            and choice.time not in replica.activations.choices
+            and self.standing.load(choice.version)
+        ):
             earlier, name = choice.version, choice.time  # this carries that choice out as well
         version = publish_pack(registry, pack, self._settings, earlier)
         model = ModelInService.load(registry, version, replica.graph, self._settings)
         standing = replace(standing, chosen_at=name or int(version, 16) + replica.seq)
-        wanted = self._successor(model, standing, due.afresh)
+        wanted = self.standing.successor(model, standing, due.afresh)
         if standing.forecast_alarm and earlier == standing.model:  # the forecaster is the same
             return replace(wanted, forecast_alarm=True).without_forecast_promise()
         return wanted
@@ -262,10 +171,10 @@ class Supervisor:
 
     def _start_training(self, standing: Activation, last: Attempt) -> Attempt:
         """Returns the attempt to put on the log: a job's own goes there only when it has ended."""
-        replica, model, choice = self._replica, self.model, self._registry.choice()
+        replica, model, choice = self._replica, self.standing.model, self._registry.choice()
         if not replica.receipts or self._is_about_to_serve(choice):
             return last
-        standing = replace(standing, doubts=self.doubts(standing))
+        standing = replace(standing, doubts=self.standing.doubts(standing))
         latest = max(last, self._failed, key=lambda one: one.seq)
         is_asked = self._registry.is_training_requested
         reason = "demand" if is_asked else self._schedule.reason(standing, model, latest)
@@ -292,7 +201,7 @@ class Supervisor:
             self._failed = run.attempt
             self._end_training(run, "failed", str(error))
             return standing, attempt
-        promise, doubts = model.calibrated.guarantee, set(self.doubts(standing))
+        promise, doubts = model.calibrated.guarantee, set(self.standing.doubts(standing))
         failures = 0 if promise.certified else run.attempt.failures + run.is_test
         attempt = replace(run.attempt, failures=failures)
         if standing.model == version:
@@ -306,21 +215,12 @@ class Supervisor:
             self._run = run._replace(version=version)
             # A routine successor inherits the evidence; a repair is judged afresh.
             is_repair = bool(promise.promised_loss and doubts - {"stale_labels"})
-            if model.calibration.exact and self.model and self.model.calibration.exact:
+            serving = self.standing.model
+            if model.calibration.exact and serving and serving.calibration.exact:
                 is_repair = False  # only the forecaster is new
-            name = int(version, 16) + run.attempt.seq
-            return self._successor(model, replace(standing, chosen_at=name), is_repair), attempt
+            standing = replace(standing, chosen_at=int(version, 16) + run.attempt.seq)
+            standing = self.standing.successor(model, standing, is_repair)
         return standing, attempt
-
-    def _successor(self, model: ModelInService, standing: Activation, afresh: bool) -> Activation:
-        earlier = replace(standing, fresh_start=afresh, sure_changed_at=None, forecast_alarm=False)
-        if afresh:
-            return self._activation(model, Assessment(), replace(earlier, changed_at=None))
-        assessment = self._assessment_on(model)
-        if model.calibration.exact:  # its sure tier is the same as before
-            earlier = replace(earlier, sure_changed_at=standing.sure_changed_at)
-            return self._activation(model, assessment, earlier)
-        return self._activation(model, assessment._replace(sure_changed_at=None), earlier)
 
     def _end_training(self, run: _Run, result: Result, outcome: str) -> None:
         self._run = None
@@ -332,14 +232,16 @@ class Supervisor:
         """Make `chosen.json` name the model in service, unless it holds a choice yet to be met."""
         active, choice = self._replica.active, self._registry.choice()
         is_met = choice is None or choice.time in self._replica.activations.choices
-        version = active.model if active and self.model else None
+        version = active.model if active and self.standing.model else None
         if active and version and is_met and version != (choice and choice.version):
             self._registry.choose(version, active.chosen_at)
 
     def _is_about_to_serve(self, choice: Choice | None) -> bool:
         """Whether the home has chosen a sound model, which a worker is yet to activate."""
         is_pending = choice and choice.time not in self._replica.activations.choices
-        return bool(choice and is_pending and not self.model and self._load(choice.version))
+        return bool(
+            choice and is_pending and not self.standing.model and self.standing.load(choice.version)
+        )
 
     def _sure_updates(self, wanted: Activation) -> list[Feedback]:
         waiting = sorted(self._sure, key=itemgetter(0))  # sets arrive from several partitions
@@ -350,26 +252,6 @@ class Supervisor:
             lambda one: one.sure_changed_at or set(one.doubts).intersection(_REFUTING)
         )
         return [feedback for seq, feedback in waiting if seq > withdrawn]
-
-    def _load(self, version: str) -> ModelInService | None:
-        if self._models.get(version):
-            return self._models[version]
-        try:
-            model = ModelInService.load(
-                self._registry, version, self._replica.graph, self._settings
-            )
-        except RippleError as error:
-            if version not in self._models:
-                warn(f"model {version} cannot be read, so a new one will be trained: {error}")
-            self._models[version] = None
-            return None
-        if not model.continues:
-            warn(
-                f"model {version} was made with another --scorer, --hops, --max-candidates or"
-                " --lifetimes; the next one will start afresh, with those given here"
-            )
-        self._models = {version: model}
-        return model
 
 
 def _gives_up(new: Guarantee, old: Guarantee, doubts: set[Doubt]) -> bool:

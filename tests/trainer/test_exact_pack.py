@@ -53,7 +53,7 @@ def test_a_pack_takes_over_from_a_learned_model_until_an_operator_chooses_that(t
     loop = trained_loop(tmp_path)
     learned = loop.replica.active
     loop.restart(scorer="rules")
-    assert loop.supervisor.model.calibration.exact
+    assert loop.supervisor.standing.model.calibration.exact
     loop.replica.apply(LogRecord(activation=learned))
     loop.apply([])
     assert loop.replica.active.model == learned.model

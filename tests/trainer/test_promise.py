@@ -69,7 +69,7 @@ def test_a_restart_keeps_an_alarm_whose_evidence_is_forgotten(loop, monkeypatch,
     else:
         loop.sets.clear()
     loop.restart(may_train=False)
-    assert not loop.supervisor.assessment().alarm.ringing
+    assert not loop.supervisor.standing.assessment().alarm.ringing
     assert loop.doubts == ["alarm"] and not certified(loop)
 
 
@@ -78,9 +78,9 @@ def test_a_restart_keeps_the_evidence_so_far_however_many_events_followed(loop, 
     events = loop.send(8, TODAY)
     loop.apply([*confirming(events[4:]), *refuting(events[:4])])
     loop.send(200, TODAY)
-    before, activations = loop.supervisor.assessment(), len(loop.replica.activations)
+    before, activations = loop.supervisor.standing.assessment(), len(loop.replica.activations)
     loop.restart(may_train=False)
-    assert loop.supervisor.assessment() == before and before.control.looseness > 0.03
+    assert loop.supervisor.standing.assessment() == before and before.control.looseness > 0.03
     assert len(loop.replica.activations) == activations
 
 
@@ -196,3 +196,24 @@ def test_no_sure_update_is_applied_once_the_labels_speak_against_the_tier(tmp_pa
     sets = loop.apply([*refuting(doomed), *unlucky])
     assert {one.updates[0].tier for one in sets} == {"sure"} and loop.doubts == ["alarm"]
     assert not any(fact[1] == "s" for fact in live(loop.replica))
+
+
+def test_the_floor_on_precision_goes_when_proposals_turn_out_false(loop):
+    promise = loop.replica.active.guarantee
+    assert promise.recall_at_least == 0.9 and 0.9 < promise.precision_at_least < 1
+    loop.apply([Feedback(one.id, []) for one in loop.send(20, TODAY)])
+    loop.sets.clear()
+    loop.restart(may_train=False)
+    [published] = loop.apply(loop.events(1, TODAY))
+    assert published.guarantee == replace(promise, precision_at_least=None)
+
+
+def test_feedback_on_a_set_that_is_no_longer_kept_does_not_renew_the_promise(loop):
+    old = loop.send(1, TODAY)
+    for day in range(TODAY + 1, TODAY + 32):
+        loop.send(1, day)
+    loop.sets.clear()
+    loop.apply(confirming(old))
+    assert not certified(loop, TODAY + 32)
+    loop.apply(confirming(loop.send(1, TODAY + 32)))
+    assert certified(loop, TODAY + 32)

@@ -45,22 +45,22 @@ def label_ages(replica: Replica, expiry: Expiry, seqs: Array, times: Array) -> A
         since_label = np.abs(now[some] - replica.clocks(labels[latest[some]]))
         ages[some] = np.minimum(ages[some], since_label)
         # The rest of its transaction is about to label such an event.
-        ages[replica.graph.transaction_of[replica.graph.rows_of(seqs)] != NONE] = 0
+        rows = replica.graph.rows_of(seqs)
+        ages[(rows != NONE) & (replica.graph.transaction_of[rows] != NONE)] = 0
     return ages
 
 
-def is_stale(replica: Replica, expiry: Expiry | None, label_seq: int | None = None) -> bool:
+def is_stale(replica: Replica, expiry: Expiry | None) -> bool:
     """Whether labels have gone stale at the end of the log."""
-    age = expiry and present_label_age(replica, expiry, label_seq)
+    age = expiry and present_label_age(replica, expiry)
     return bool(expiry and age and age > expiry.after)
 
 
-def present_label_age(replica: Replica, expiry: Expiry, label_seq: int | None = None) -> int | None:
-    """The age at the end of the log. Given a `label_seq`, later feedback does not count."""
+def present_label_age(replica: Replica, expiry: Expiry) -> int | None:
+    """The event time since the latest evidence, at the end of a log that has any events."""
     if not replica.receipts:
         return None
-    seq = replica.seq if label_seq is None else label_seq
-    return int(label_ages(replica, expiry, np.array([seq]), np.array([replica.clock]))[0])
+    return int(label_ages(replica, expiry, np.array([replica.seq]), np.array([replica.clock]))[0])
 
 
 def landmarks_of(

@@ -14,7 +14,8 @@ from ripplekg.messages import Doubt
 from ripplekg.settings import Settings
 from ripplekg.storage.replica import Replica
 from ripplekg.times import SECOND
-from ripplekg.training.supervisor import DOUBTS, Supervisor
+from ripplekg.training.standing import DOUBTS
+from ripplekg.training.supervisor import Supervisor
 
 RECENT_CASCADES = 200
 
@@ -55,7 +56,7 @@ class TrainerMetrics(Collector):
         self._trainings.labels(result).inc()
 
     def on_labels(self, supervisor: Supervisor, replica: Replica) -> None:
-        outcomes, forecast = supervisor.monitor.outcomes(), supervisor.forecasts
+        outcomes, forecast = supervisor.monitor.outcomes(), supervisor.standing.forecasts
         windows = {
             name: msgspec.structs.asdict(coverage_of(part, self._settings.delta))
             for name, part in (("all", outcomes), ("recent", _recent(outcomes)))
@@ -77,17 +78,20 @@ class TrainerMetrics(Collector):
     def on_state(
         self, supervisor: Supervisor, replica: Replica, doubts: Collection[Doubt], leads: bool
     ) -> None:
-        settings, active, model = self._settings, replica.active, supervisor.model
+        settings, active, model = self._settings, replica.active, supervisor.standing.model
         calibration = model.calibration if model else None
-        assessment, expiry = supervisor.assessment(), active.expiry if active else None
+        assessment, expiry = supervisor.standing.assessment(), active.expiry if active else None
         label_age = present_label_age(replica, expiry) if expiry else None
         promise = active.guarantee if active and set(doubts) <= {"not_calibrated"} else None
         evidence = {
             "recall": 1 if "alarm" in doubts else assessment.alarm.evidence,
             "sure": 1 if active and active.sure_changed_at else assessment.sure_alarm.evidence,
+            "precision": 1
+            if active and active.precision_changed_at
+            else assessment.precision_alarm.evidence,
             "forecast": 1
             if active and active.forecast_alarm
-            else supervisor.forecast_alarm.evidence,
+            else supervisor.standing.forecast_alarm.evidence,
         }
         self._of_state = [
             _gauge("coverage_target", "The promised recall.", 1 - settings.alpha),
@@ -110,7 +114,7 @@ class TrainerMetrics(Collector):
             ),
             _gauge(
                 "alarm_evidence",
-                "The alarm on recall, the sure tier's precision or forecasts rings at 1.",
+                "The alarm on recall, precision, the sure tier or forecasts rings at 1.",
                 evidence,
                 "alarm",
             ),

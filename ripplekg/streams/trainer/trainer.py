@@ -194,7 +194,7 @@ class Trainer:
 
     def _report(self) -> None:
         supervisor = self._supervisor
-        doubts = supervisor.doubts(self.replica.active or supervisor.standing())
+        doubts = supervisor.standing.doubts(self.replica.active or supervisor.standing.activation())
         reasons = ", ".join(doubts).replace("_", " ")
         if self._lease.is_held:
             state = f"not certified: {reasons}" if doubts else "certified"
@@ -202,7 +202,7 @@ class Trainer:
         self._metrics.on_state(supervisor, self.replica, doubts, self._lease.is_held)
         progress = self.replica.seq, self._sets_read, supervisor.monitor.revision
         if progress != self._reported and (started := time.monotonic()) > self._report_at:
-            supervisor.measure_forecasts()
+            supervisor.standing.measure_forecasts()
             self._metrics.on_labels(supervisor, self.replica)
             self._reported = progress
             self._report_at = started + (time.monotonic() - started) / _REPORTING_SHARE
