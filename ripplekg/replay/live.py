@@ -74,13 +74,14 @@ class Live:
         self._standing.measure_forecasts()
         while self.supervisor.monitor.measure_waiting():
             pass
+        self._note_doubts()
         while True:
             decision = self.supervisor.step()
             beat = Heartbeat(trainer="replay", home="", until=FOREVER, attempt=decision.attempt)
             self._replica.apply(LogRecord(heartbeat=beat, activation=decision.activation))
             self._replica.apply(LogRecord.of(decision.sure, automatic=True))
-            self._note_doubts()
             if decision.activation is None:
+                self._note_doubts()
                 return
             self._activate(decision.activation)
 
