@@ -93,8 +93,8 @@ class Live:
         prune_models(self._registry, self._replica, FOREVER, now(), keep=0)
 
     def _note_doubts(self) -> None:
-        active = self._replica.active if self._replica.receipts else None  # a note needs a time
-        if active and (doubts := self._standing.doubts(active)) != self.doubts:
+        doubts = self._standing.doubts(self._standing.activation())
+        if doubts != self.doubts and self._replica.receipts:  # a note needs a time
             self.doubts = doubts
             self._note(f"not certified: {', '.join(doubts)}" if doubts else "certified")
 

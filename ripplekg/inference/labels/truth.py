@@ -140,7 +140,11 @@ class Truth:
     ) -> Labels:
         """The due labels of events, by their places, from the last back to about that many."""
         receipts = replica.receipts
-        event_ids = receipts.ids(places[self.is_due(replica, receipts.seqs(places), now)])
+        due = self.is_due(replica, seqs := receipts.seqs(places), now)
+        if not self.pack:
+            # A backfill's transactions ended long ago, however lately the log received them.
+            due |= receipts.backfilled(places) & (transactions_at(replica.graph, seqs) != NONE)
+        event_ids = receipts.ids(places[due])
         if not self.pack:  # nothing has to be searched for
             return self.labels(replica, event_ids)
         parts, cascades, changes = [], 0, 0
