@@ -8,5 +8,5 @@ configMapGenerator:
       - RIPPLEKG_BROKER=kafka:9092
       - RIPPLEKG_HTTP_HOST=0.0.0.0
 images:
-  - {name: ripplekg, newName: ripplekg, newTag: 0.1.0}
-  - {name: ripplekg-trainer, newName: ripplekg-trainer, newTag: 0.1.0}
+  - {name: ripplekg, newName: ripplekg, newTag: 0.2.0}
+  - {name: ripplekg-trainer, newName: ripplekg-trainer, newTag: 0.2.0}
