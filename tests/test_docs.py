@@ -18,8 +18,8 @@ from tests.docs.stand_ins import write_home, write_stand_ins
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 # These go on from where the page on Kafka ends, with its worker.
 AFTER_KAFKA = [DOCS / "how-to" / "retract.md"]
-# These have tests of their own, in tests/docs.
-WALK_THROUGHS = [README, DOCS / "how-to" / "icews.md"]
+# These are run by the modules of tests/docs.
+WALK_THROUGHS = [README, DOCS / "tutorial.md", DOCS / "how-to" / "icews.md"]
 
 
 def name_of(path):
