@@ -19,7 +19,7 @@ README, DOCS = ROOT / "README.md", ROOT / "docs"
 # These go on from where the page on Kafka ends, with its worker.
 AFTER_KAFKA = [DOCS / "how-to" / "retract.md"]
 # These are run by the modules of tests/docs.
-WALK_THROUGHS = [README, DOCS / "tutorial.md", DOCS / "how-to" / "icews.md"]
+WALK_THROUGHS = [DOCS / "tutorial.md", DOCS / "how-to" / "icews.md"]
 
 
 def name_of(path):

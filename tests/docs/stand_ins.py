@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ripplekg.inference.labels.rules import load_pack
 from ripplekg.messages import Change, Feedback, encoder
 from ripplekg.sources.synthetic import synthetic_events
+from ripplekg.sources.synthetic_history import synthetic_history
 from ripplekg.sources.validation import entry_from
 from ripplekg.storage.registry import Registry
 from ripplekg.times import DAY, FOREVER, format_time, parse_time
@@ -28,6 +29,7 @@ def write_stand_ins(folder):
     relations = {rule.when.relation: 1 for rule in load_pack("yago").patterns}
     yago = _spread(random_events(0, 600, 12, relations), ["2020-03-01", "2020-03-25", "2020-04-01"])
     for name, content in {
+        "changes.jsonl": encoder.encode_lines(list(synthetic_history(60, people=24))),
         "events.csv": _table(events),
         "history.csv": _table(history),
         "history/2020.csv": _table(synthetic_events(5000)),  # enough for a trainer to start

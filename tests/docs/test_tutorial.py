@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from ripplekg.api import Home
 from ripplekg.streams.kafka.broker import free_ports
 from tests.docs.pages import ROOT, blocks_in, to_run
@@ -14,6 +16,8 @@ def without_figures(text):
     return re.sub(r"\d\.\d\d", "", text)
 
 
+@pytest.mark.broker
+@pytest.mark.trains
 def test_the_tutorial_catches_both_oversights(tmp_path, monkeypatch):
     [port] = free_ports(0)
     with Shell(tmp_path, monkeypatch, {"9092": str(port)}) as shell:
