@@ -5,8 +5,10 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(VENV) --constraint constrain
 	$(addprefix --excludes ,$(wildcard $(VENV)/excludes.txt))
 # Without cached bytecode, every process that a test starts would compile its libraries anew.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest
+COMPILED_TESTS := $(addprefix tests/,compiled storage inference calibration cochange forecast \
+	training/test_mining.py cascade/test_all_pairs.py streams/test_plumbing.py)
 
-.PHONY: demo demo-kafka quick test chaos gpu lint install constraints
+.PHONY: demo demo-kafka quick test bounds chaos gpu lint install constraints
 
 demo: install
 	$(BIN)/ripplekg demo --out out/demo
@@ -20,6 +22,9 @@ quick: $(VENV)/.dev
 test: $(VENV)/.dev
 	scripts/test-tools.sh
 	$(PYTEST) -n 2 --dist loadfile
+
+bounds: $(VENV)/.dev
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -n 2 --dist loadfile -m 'not broker' $(COMPILED_TESTS)
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos.run --out out/chaos $(if $(SOURCE),--source "$(SOURCE)") $(ARGS)

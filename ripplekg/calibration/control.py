@@ -21,6 +21,8 @@ _BETS = np.geomspace(0.02, 0.9, 8)
 
 
 class Control(NamedTuple):
+    """The state of threshold control: how far the calibrated thresholds are loosened."""
+
     looseness: float = 0.0
     saturated: bool = False
 
@@ -32,6 +34,8 @@ class Control(NamedTuple):
 
 
 class Alarm(NamedTuple):
+    """The state of the alarm: how much evidence there is that the losses have risen."""
+
     evidence: float = 0.0  # the statistic, as a share of the level at which the alarm rings
     change: int = 0  # the place of the loss with which they began to rise
 

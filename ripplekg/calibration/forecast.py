@@ -19,7 +19,10 @@ _FEW_LABELS, _MOST_LABELS = 100, 20_000
 
 
 class ForecastCalibration(msgspec.Struct, frozen=True):
-    """`coverage` and `mean_size` are those of the labelled forecasts that set the threshold."""
+    """The threshold chosen for forecasts, and whether it is certified.
+
+    `coverage` and `mean_size` are those of the labelled forecasts that set the threshold.
+    """
 
     threshold: float
     certified: bool
@@ -30,7 +33,7 @@ class ForecastCalibration(msgspec.Struct, frozen=True):
 
 
 class Recurrences(NamedTuple):
-    """Pairs: the place of an event among those asked about, and one object that followed it."""
+    """The objects that followed some events, as pairs of an event's place and an object."""
 
     places: Array
     objects: Array

@@ -57,3 +57,16 @@ def with_room(array: Array, size: int) -> Array:
     larger = np.zeros(2 * size, array.dtype)
     larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)  # faster than field by field
     return larger
+
+
+@inner
+def count_until(rows: Array, count: int, seq: int) -> int:
+    """How many of the first `count` rows, whose seqs rise, are at or before `seq`."""
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) // 2
+        if rows[middle]["seq"] <= seq:
+            low = middle + 1
+        else:
+            high = middle
+    return low

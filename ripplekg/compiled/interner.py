@@ -32,11 +32,11 @@ class Interner:
         return self._count
 
     def find(self, strings: Strings) -> Array:
-        """NONE for a string that has not been entered."""
+        """Look up each string's number, or NONE if it has not been entered."""
         return _number(self._slots, self._known.packed, NONE, Packed.of(strings), 1, self._seed)
 
     def enter(self, *columns: Strings) -> Array:
-        """The numbers of the strings, row by row."""
+        """Number the strings, row by row. One that is new gets the next number."""
         whole = pa.concat_arrays(list(map(as_arrow, columns))) if columns[1:] else columns[0]
         asked = Packed.of(whole)
         total = self._count + len(whole)

@@ -31,7 +31,7 @@ def clear_lists(heads: Array, space: Array) -> None:
 
 
 def heads_for(heads: Array, space: Array, more: int) -> Array:
-    """`heads`, if it has room for so many new lists, or else a larger table."""
+    """Return a table with room for so many new lists: `heads` itself, or a larger one."""
     if (count := int(space[COUNT]) + more) * 5 < len(heads) * 4:
         return heads
     larger = np.zeros(count * 7 // 4, HEAD)
@@ -40,7 +40,10 @@ def heads_for(heads: Array, space: Array, more: int) -> Array:
 
 
 def entries_for(entries: Array, space: Array, total: int) -> Array:
-    """With room for so many in all: a list and the blocks that it has left take under 4 each."""
+    """Return an array with room for `total` entries: `entries` itself, or a larger copy.
+
+    A list and the blocks that it has outgrown take fewer than four places for each entry.
+    """
     return entries if 4 * total <= len(entries) else with_room(entries[: space[USED]], 4 * total)
 
 

@@ -39,6 +39,8 @@ def compiled(function: Callable[..., Any], cache: Path, is_inner: bool) -> Any:
 
     An inner function is inlined, counts no references, and so cannot allocate.
     """
+    if numba.config.BOUNDSCHECK:  # Numba's cache would take either build for the other
+        cache /= "bounds-checked"
     options = {"_nrt": False, "forceinline": True} if is_inner else {"nogil": True}
     usual, _Locator.next_folder = numba.config.CACHE_LOCATOR_CLASSES, cache
     numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}._Locator"
@@ -50,6 +52,16 @@ def compiled(function: Callable[..., Any], cache: Path, is_inner: bool) -> Any:
 
 def is_compiled(value: object) -> bool:
     return numba.extending.is_jitted(value) or isinstance(value, _Intrinsic)
+
+
+def _check_span(context: Any, builder: Any, array: Any, axis: int, start: Any, count: Any) -> None:
+    """Under NUMBA_BOUNDSCHECK, raise IndexError unless so many places lie within the array."""
+    if context.enable_boundscheck:
+        size = builder.extract_value(array.shape, axis)
+        starts_outside = builder.icmp_unsigned(">", start, size)
+        ends_outside = builder.icmp_unsigned(">", count, builder.sub(size, start))
+        with cgutils.if_unlikely(builder, builder.or_(starts_outside, ends_outside)):
+            context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -72,10 +84,12 @@ def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, length: An
     """Copy `length` bytes. A slice assignment takes many times as long for a short string."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        to, origin = (
-            builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-            for kind, array, offset in ((target, *arguments[:2]), (source, *arguments[2:4]))
-        )
+        def address(kind: Any, value: Any, offset: Any) -> Any:
+            array = context.make_array(kind)(context, builder, value)
+            _check_span(context, builder, array, 0, offset, arguments[4])
+            return builder.gep(array.data, [offset])
+
+        to, origin = address(target, *arguments[:2]), address(source, *arguments[2:4])
         cgutils.raw_memcpy(builder, to, origin, arguments[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
@@ -87,6 +101,8 @@ def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, length: An
 
 def _address(context: Any, builder: Any, kind: Any, table: Any, *place: Any) -> Any:
     array = context.make_array(kind)(context, builder, table)
+    for axis, count in enumerate((1, LANES)):
+        _check_span(context, builder, array, axis, place[axis], cgutils.intp_t(count))
     first = cgutils.get_item_pointer(context, builder, kind, array, place)
     return builder.bitcast(first, _VECTOR.as_pointer())
 

@@ -16,6 +16,8 @@ Strings: TypeAlias = Sequence[str] | pa.Array
 
 
 class Packed(NamedTuple):
+    """Many strings as two arrays: their bytes, and where each begins."""
+
     bounds: Array  # where each string starts, and the last one ends
     text: Array  # UTF-8
 
@@ -40,7 +42,7 @@ class Shelf:
         return Packed(self._bounds.array, self._text.array)
 
     def with_room(self, count: int, more: Packed) -> Packed:
-        """For `more` after the first `count` strings."""
+        """Return the strings, with room for `more` after the first `count`."""
         bounds = self._bounds.with_room(count + len(more.bounds))
         size = int(bounds[count] + more.bounds[-1] - more.bounds[0])
         return Packed(bounds, self._text.with_room(size))

@@ -10,7 +10,7 @@ from typing import Self
 import duckdb
 import numpy as np
 
-from ripplekg.compiled.arrays import Array, Record
+from ripplekg.compiled.arrays import Array, Record, count_until
 from ripplekg.compiled.growing import Growing
 from ripplekg.compiled.jit import inner, kernel
 from ripplekg.times import DAY, FOREVER
@@ -55,7 +55,10 @@ WHERE op = 2 GROUP BY seq ORDER BY seq
 
 
 class Clock:
-    """It reads -FOREVER until the first event. Beside a `store`, its past stays on disk."""
+    """Tracks how far event time has come after each seq.
+
+    It reads -FOREVER until the first event. Given a `store`, it keeps its past readings on disk.
+    """
 
     def __init__(self, store: Path | None = None) -> None:
         self._readings, self._count = Growing(_READING, store), 0
@@ -203,18 +206,6 @@ def _see(state: Record, event: Record) -> int:
 
 
 @inner
-def _count_until(readings: Array, count: int, seq: int) -> int:
-    low, high = 0, count
-    while low < high:
-        middle = (low + high) // 2
-        if readings[middle]["seq"] <= seq:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@inner
 def _retract(state: Record, readings: Array, own: Record) -> None:
     """If the clock stood on this event, it goes back to the latest date that still supports it."""
     if not own["supports"]:
@@ -244,7 +235,7 @@ def _advance(states: Array, readings: Array, count: int, inputs: Array) -> None:
     for one in inputs:
         own = readings[count]
         if one["retracts"]:
-            _retract(state, readings, readings[_count_until(readings, count, one["retracts"]) - 1])
+            _retract(state, readings, readings[count_until(readings, count, one["retracts"]) - 1])
         else:
             own["time"] = _see(state, one)
             if own["time"] <= state["clock"]:
@@ -257,7 +248,7 @@ def _advance(states: Array, readings: Array, count: int, inputs: Array) -> None:
 def _clocks_at(readings: Array, seqs: Array) -> Array:
     clocks = np.full(len(seqs), -FOREVER)
     for place, seq in enumerate(seqs):
-        count = _count_until(readings, len(readings), seq)
+        count = count_until(readings, len(readings), seq)
         if count:
             clocks[place] = readings[count - 1]["clock"]
     return clocks

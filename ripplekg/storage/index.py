@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ripplekg.compiled.arrays import NONE, Array, Record, home_of
+from ripplekg.compiled.arrays import NONE, Array, Record, count_until, home_of
 from ripplekg.compiled.jit import inner, kernel
 from ripplekg.compiled.lists import list_key, prefetch_end, prefetch_head, push, span_below
 from ripplekg.compiled.numba_adapter import prefetch
@@ -50,6 +50,8 @@ VIEW = np.dtype([("rows", "i8"), ("facts", "i8"), ("time", "i8")])
 
 
 class Index(NamedTuple):
+    """The graph's arrays, in the form that compiled functions take."""
+
     heads: Array
     entries: Array
     space: Array
@@ -106,7 +108,7 @@ def find_fact(index: Index, subject: int, relation: int, object: int) -> int:
 
 @inner
 def row_before(index: Index, fact: int, rows: int) -> int:
-    """A fact's last among the first `rows` of history, or NONE."""
+    """A fact's last row among the first `rows` of history, or NONE."""
     if index.facts[fact]["latest"] < rows:
         return int(index.facts[fact]["latest"])
     start, end = span_below(index.heads, index.entries, list_key(_PAST, fact, 0), rows)
@@ -123,7 +125,7 @@ def state_row(index: Index, view: Record, fact: int) -> int:
 
 @inner
 def state_in(index: Index, row: int) -> tuple[int, int, int]:
-    """The fields of REPEAT, for any row."""
+    """A fact's state after a history row, as the fields of REPEAT."""
     own = index.history[row]
     if own["repeat"] == NONE:
         return own["time"], own["time"], int(own["op"] == ADD)
@@ -307,12 +309,5 @@ def rows_until(history: Array, seqs: Array) -> Array:
     """How many rows of `history` are at or before each seq."""
     rows = np.empty(len(seqs), np.int64)
     for place, seq in enumerate(seqs):
-        low, high = 0, len(history)
-        while low < high:
-            middle = (low + high) // 2
-            if history[middle]["seq"] <= seq:
-                low = middle + 1
-            else:
-                high = middle
-        rows[place] = low
+        rows[place] = count_until(history, len(history), seq)
     return rows

@@ -30,7 +30,7 @@ def allocate(size):
 
 def test_compiled_code_is_kept_in_the_given_folder_and_found_there_again(tmp_path):
     assert compiled(double, tmp_path, is_inner=False)(2) == 4
-    assert list(tmp_path.glob("*.nbc")), "Numba has ignored the cache locator"
+    assert list(tmp_path.rglob("*.nbc")), "Numba has ignored the cache locator"
     again = compiled(double, tmp_path, is_inner=False)
     assert again(3) == 6 and again.stats.cache_hits, "Numba has not read its cache"
 

@@ -4,7 +4,7 @@ import pytest
 from ripplekg.inference.forecast import evidence, pool
 from ripplekg.inference.forecast.card import ForecasterCard, TimelineReader
 from ripplekg.inference.forecast.ranker import evidence_for, no_walks
-from ripplekg.inference.forecast.timeline import SCALES, Clock, Timeline
+from ripplekg.inference.forecast.timeline import SCALES, TickScale, Timeline
 from ripplekg.times import DAY, parse_time
 from tests.forecast.streams import START, graph_of, stream
 
@@ -12,7 +12,7 @@ from tests.forecast.streams import START, graph_of, stream
 def test_decayed_counts_equal_a_plain_sum_over_earlier_events():
     events = stream(days=12, per_day=10)
     events[60:60] = stream(days=2, per_day=5, seed=1)  # late
-    graph, clock = graph_of(events), Clock(START, DAY)
+    graph, clock = graph_of(events), TickScale(START, DAY)
     reader = TimelineReader(
         Timeline(graph, clock), ForecasterCard("recurrency", clock, 0)
     ).catch_up()

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from ripplekg.compiled.arrays import Array, with_room
-from ripplekg.inference.forecast.timeline import Clock, Timeline
+from ripplekg.inference.forecast.timeline import TickScale, Timeline
 from ripplekg.storage.graph import Graph
 
 Kind = Literal["ranker", "titer", "recurrency", "tango"]
@@ -29,7 +29,7 @@ class ForecasterCard(msgspec.Struct):
     """Describes a forecaster. Names are only appended, so rows keep their meaning as it grows."""
 
     kind: Kind
-    clock: Clock
+    clock: TickScale
     trained_until: int
     enhancement: Enhancement | None = None
     entities: list[str] = []

@@ -63,6 +63,8 @@ BANDS = 9
 
 
 class Evidence(NamedTuple):
+    """Each query's candidate objects, and all that the ranker reads about them."""
+
     candidates: Array  # [queries, width] entities, padded with NONE
     features: Array  # [queries, width, FEATURES], none negative
     context: Array  # [queries, CONTEXT], starting with each source's totals
@@ -188,7 +190,11 @@ def _describe_circles(
 def gather_evidence(
     lists: Lists, queries: Array, relation_rows: Array, walked: Array, chances: Array, width: int
 ) -> Evidence:
-    """walked, chances: [queries, any] where TiTer's walks ended (or NONE), and how probably."""
+    """Find each query's candidates, and their evidence.
+
+    `walked` and `chances` are [queries, any]: where TiTer's walks ended (or NONE), and how
+    probably.
+    """
     count = len(queries)
     out = Evidence(
         np.full((count, width), NONE, np.int32),

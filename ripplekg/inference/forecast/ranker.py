@@ -51,7 +51,10 @@ def ranker_inputs(reader: TimelineReader, queries: Array, evidence: Evidence) ->
 
 
 class Ranker:
-    """Scores are the networks' mean probabilities. The rest of 1 is for all other objects."""
+    """Ranks a query's candidates with the learned networks, on ONNX Runtime.
+
+    Scores are the networks' mean probabilities. The rest of 1 is for all other objects.
+    """
 
     def __init__(self, folder: Path, reader: TimelineReader, provider: str) -> None:
         self._reader = reader
@@ -82,7 +85,10 @@ def _tables_in(path: Path) -> dict[str, Array]:
 
 
 def row_sums(table: Array, rows: Array) -> Array:
-    """[t, d], [..., k] -> [..., d]. Padding is 0, and comes last; d is a multiple of LANES."""
+    """Sum each list of a table's rows: [t, d], [..., k] -> [..., d].
+
+    Padding is 0, and comes last; d is a multiple of LANES.
+    """
     return _sums(table, rows.reshape(-1, rows.shape[-1])).reshape(*rows.shape[:-1], table.shape[1])
 
 
@@ -100,7 +106,7 @@ def _sums(table: Array, rows: Array) -> Array:
 
 
 def rank_by_recurrency(reader: TimelineReader, queries: Array, width: int) -> Ranking:
-    """The subject's own objects by this relation, by decayed count; then the relation's."""
+    """Rank the subject's own objects by this relation by decayed count, then the relation's."""
     evidence = evidence_for(reader, queries, no_walks(len(queries)), width)
     scores = np.zeros(evidence.candidates.shape, np.float32)
     for column, weight in ((REPEAT * SCALES, 0.99), (AS_OBJECT, 0.01)):

@@ -55,6 +55,8 @@ _QUALIFIER = re.compile(r"\(([^()]+)\)$")
 
 
 class Lists(NamedTuple):
+    """The timeline's arrays, in the form that compiled functions take."""
+
     heads: Array
     edges: Array
     space: Array
@@ -64,7 +66,7 @@ class Lists(NamedTuple):
     first_row: int
 
 
-class Clock(NamedTuple):
+class TickScale(NamedTuple):
     """The unit in which a model counts time."""
 
     origin: int
@@ -90,13 +92,15 @@ def _words_of(name: str) -> list[int]:
 
 
 class Timeline:
-    """`Police (Kenya)`, `Citizen (Kenya)` and `Kenya` form a group; other names stand alone.
+    """A graph's add events, listed for forecasts by entity, relation and group.
+
+    `Police (Kenya)`, `Citizen (Kenya)` and `Kenya` form a group; other names stand alone.
 
     A query reads its own block of history rows and the two before it, without the events that had
     been retracted by then. The lists hold one such scope, and are rebuilt for another.
     """
 
-    def __init__(self, graph: Graph, clock: Clock, block: int = BLOCK) -> None:
+    def __init__(self, graph: Graph, clock: TickScale, block: int = BLOCK) -> None:
         self.graph, self.clock, self._block = graph, clock, block
         self.words = NameRows(graph.entities.names, WORD_COUNT, _words_of)
         self._groups = Vocabulary()
@@ -188,7 +192,7 @@ def span_of(lists: Lists, kind: int, first: int, second: int, rows: int) -> tupl
 
 @inner
 def age_of(tick: int, now: int) -> int:
-    """What is dated after `now`, as it can be when an event comes late, counts as just seen."""
+    """The age of a tick. One after `now`, as when an event comes late, counts as just seen."""
     return min(max(now - tick, 0), MAX_AGE)
 
 

@@ -50,6 +50,8 @@ class Actions(NamedTuple):
 
 
 class Walks(NamedTuple):
+    """Where each query's walks ended, and by which paths."""
+
     ranking: Ranking
     paths: Array  # [queries, width, STEPS] each entity's best path
 
@@ -82,7 +84,7 @@ def moved(
 def actions_at(
     reader: TimelineReader, queries: Array, nodes: Array, step: int, size: int = 0
 ) -> Actions:
-    """Padded to `size` rows."""
+    """List what a walker at each node can do next, padded to `size` rows."""
     tables = reader.entity_rows, reader.relation_rows
     return _actions(reader.timeline.lists, *tables, queries, nodes, step > 0, max(size, len(nodes)))
 
@@ -109,6 +111,8 @@ def query_inputs(reader: TimelineReader, queries: Array) -> dict[str, Array]:
 
 
 class Titer:
+    """Runs an exported TiTer's beam search on ONNX Runtime."""
+
     def __init__(self, folder: Path, reader: TimelineReader, provider: str) -> None:
         self._reader = reader
         self._start = Session(folder / START_FILE, provider)

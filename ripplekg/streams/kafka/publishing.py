@@ -19,7 +19,10 @@ Record = tuple[bytes | None, bytes]
 
 
 async def publish(producer: AIOKafkaProducer, topic: Topic, records: Iterable[Record]) -> None:
-    """Either all records have keys, or none has one and all go to the topic's first partition."""
+    """Send records to a topic, and wait until the broker has acknowledged them all.
+
+    Either all records have keys, or none has one and all go to the topic's first partition.
+    """
     records = list(records)
     by_partition: dict[int, list[Record]] = defaultdict(list)
     if any(keys := [key or b"" for key, _ in records]):

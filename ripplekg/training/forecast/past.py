@@ -8,7 +8,7 @@ from ripplekg.calibration.forecast import next_objects
 from ripplekg.compiled.arrays import Array
 from ripplekg.inference.forecast.ranker import no_walks
 from ripplekg.inference.forecast.ranking import Ranking
-from ripplekg.inference.forecast.timeline import QUERY, Clock, Timeline, is_occurrence
+from ripplekg.inference.forecast.timeline import QUERY, TickScale, Timeline, is_occurrence
 from ripplekg.storage.graph import Assertions, Graph
 from ripplekg.times import DAY, FOREVER, SECOND
 
@@ -28,7 +28,7 @@ class QueryExamples(NamedTuple):
 class Past:
     """A graph of add events alone, sorted by time, so that all before a time is a prefix of it."""
 
-    def __init__(self, graph: Graph, clock: Clock) -> None:
+    def __init__(self, graph: Graph, clock: TickScale) -> None:
         self.graph, self.timeline = graph, Timeline(graph, clock, block=graph.row_count + 1)
         self.times = np.ascontiguousarray(graph.history["time"])
         self.facts = graph.index.facts[graph.history["fact"]]
@@ -82,12 +82,12 @@ def sorted_copy(graph: Graph, until: int = FOREVER, most: int = FOREVER) -> Grap
     return copy
 
 
-def clock_for(times: Array) -> Clock:
+def clock_for(times: Array) -> TickScale:
     """A tick is the usual gap between times, but at least a thousandth of nearly all their span."""
     distinct = np.unique(times)
     if len(distinct) < 2:
-        return Clock(int(distinct.sum()), DAY)
+        return TickScale(int(distinct.sum()), DAY)
     early, late = np.quantile(times, [0.02, 0.98])
-    return Clock(
+    return TickScale(
         int(distinct[-1]), int(max(np.median(np.diff(distinct)), (late - early) / 1000, SECOND))
     )
