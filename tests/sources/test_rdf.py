@@ -71,7 +71,7 @@ def test_broken_lines_of_n_triples_are_named_and_spoil_no_others(facts, capsys, 
     ("name", "content", "at", "cause"),
     [
         ("g.ttl", triple("A") + "\n:B :r :C .\n" + triple("D"), AT, "g.ttl line 3 .*prefix"),
-        ("g.ttl.gz", gzip.compress(triple("A").encode())[:-9], AT, "cannot unpack"),
+        ("g.ttl.gz", gzip.compress(triple("A").encode(), mtime=0)[:-9], AT, "cannot unpack"),
         ("g.ttl", triple("A"), None, "--at"),
         ("g.nt", triple("A"), None, "--at"),
         ("g.owl", "<rdf:RDF/>", AT, "save it as Turtle"),
