@@ -20,11 +20,12 @@ from ripplekg.inference.cascade.taus import TausScorer
 from ripplekg.inference.changes import CHANGE, ChangeSet, changes_of, locate
 from ripplekg.inference.forecast.forecaster import FULL_BEAM, Forecaster
 from ripplekg.inference.forecast.timeline import QUERY
+from ripplekg.inference.labels.labels import Labels
 from ripplekg.inference.models.model import load_engine
 from ripplekg.progress import quietly
 from ripplekg.settings import Settings
 from ripplekg.storage.index import ADD
-from ripplekg.times import parse_time
+from ripplekg.times import FOREVER, parse_time
 from ripplekg.training.cascade.fit import fit_cascades
 from ripplekg.training.cascade.taus_fit import fit_taus
 from ripplekg.training.examples import Examples, Training
@@ -97,15 +98,22 @@ def try_titer(graph, engine, tested, until, folder):
     print(f"TiTer's {len(more)} other candidates: recall +{recall:.3f}, precision {precision:.3f}")
 
 
+def trees_on(graph, labels, folder):
+    with quietly():
+        material = Material(graph, labels, labels, FOREVER, FOREVER, FOREVER, None)
+        fit_cascades(material, Settings(hops=1), folder)
+    return load_engine(folder, graph, "cpu")
+
+
 def main(source: str, trees_until: str, train_until: str, calibrate_until: str) -> None:
     graph, (early, *rest, _) = periods(source, trees_until, train_until, calibrate_until)
-    random, until = np.random.default_rng(0), parse_time(trees_until)
+    random = np.random.default_rng(0)
     later, tested = (one.take(np.sort(random.permutation(len(one.cut))[:_EVENTS])) for one in rest)
     with tempfile.TemporaryDirectory() as name:
-        with quietly():
-            material = Material(graph, early, later, until, until, until, None)
-            fit_cascades(material, Settings(hops=1), Path(name))
-        engine = load_engine(Path(name), graph, "cpu")
+        # The network has seen later labels than its trees, so this is what it has to beat.
+        engine = trees_on(graph, Labels.joined([early, rest[0]]), Path(name))
+        report("trees on both periods", candidates_of(engine, tested).candidates, tested)
+        engine = trees_on(graph, early, Path(name))
         try_network(graph, engine, later, tested, Path(name))
         try_titer(graph, engine, tested, parse_time(train_until), Path(name))
 
