@@ -27,7 +27,7 @@ from ripplekg.times import parse_duration
 CARD_FILE, SCREEN_FILE, SCORE_FILE = "cochange.json", "screen.onnx", "score.onnx"
 
 SCREEN_LOGIT = -4.0  # candidates below it are not scored
-_LEAST_SCORE = 0.03
+_LIKELY_PATTERN, _LEAST_SCORE = 0.5, 0.03
 _RESULT_BYTES = 300_000_000
 _LEAST_TRIGGER = 0.8  # only a likely change leads to a further hop
 
@@ -96,7 +96,9 @@ class CochangeEngine(Engine):
     def _scored(self, scene: GraphAsOf, triggers: Array) -> Array:
         parts = [np.empty(0, CANDIDATE)]
         for nominees, features, matches in self.gather(scene, self.pattern_table, triggers):
-            kept = np.flatnonzero(self.screen.logits(features) >= SCREEN_LOGIT)
+            # On a graph unlike its training data, the screen may not drop what a pattern says.
+            is_likely = nominees["score"] >= _LIKELY_PATTERN
+            kept = np.flatnonzero(is_likely | (self.screen.logits(features) >= SCREEN_LOGIT))
             nominees, features = nominees[kept], features[kept]
             chances = _held_to_own_facts(expit(self.trees.logits(features)), features)
             scores = np.round(chances * triggers["score"][nominees["trigger"]], 6)
