@@ -18,6 +18,8 @@ logger = logging.getLogger("ripplekg")
 
 _REPEAT_SECONDS = 60
 _KINDS_REMEMBERED = 1000
+# A new cluster answers so until it has made its topic of offsets. It is logged if it goes on.
+_ROUTINE = "GroupCoordinatorNotAvailable"
 
 
 @contextmanager
@@ -57,7 +59,7 @@ class _Log(logging.Handler):
         text = record.getMessage().strip()
         if not getattr(record, "is_remark", False):
             kind = record.name + re.sub(r"\d+", "", str(record.msg))[:60]
-            written_at, repeats = self._kinds.pop(kind, (0.0, 0))
+            written_at, repeats = self._kinds.pop(kind, (record.created * (_ROUTINE in text), 0))
             is_repeat = record.created - written_at < _REPEAT_SECONDS
             self._kinds[kind] = (written_at, repeats + 1) if is_repeat else (record.created, 0)
             if len(self._kinds) > _KINDS_REMEMBERED:
