@@ -150,7 +150,7 @@ class Schedule:
         usable = can_certify(replica, labels, settings) & (labels.sizes > 0)
         total = len(np.unique(labels.units[usable]))
         starts, sizes = _units_with_cascades(labels, usable & self._unseen_by(incumbent, labels))
-        enough = int(np.searchsorted(np.cumsum(sizes[::-1]), 2 * needed)) + 1
+        enough = int(np.searchsorted(np.cumsum(sizes[::-1]), 3 * needed)) + 1
         wanted = min(max(total // 4, enough), _MOST_HELD_OUT_UNITS, total // 2)
         first = starts[-wanted:][0] if wanted and len(starts) else len(usable)
         is_late = np.arange(len(usable)) >= first

@@ -19,9 +19,8 @@ KEYS = {
 def test_a_short_run_writes_every_figure(broker, tmp_path):
     source = tmp_path / "events.jsonl"
     source.write_bytes(encoder.encode_lines(synthetic_events(4000)))
-    how = (
-        f"--rules icews --scorer rules --no-forecast --seconds 0.05 --facts 2000 --broker {broker}"
-    )
+    how = "--rules icews --scorer patterns --no-forecast --seconds 0.05 --facts 2000"
+    how += f" --broker {broker}"
     done = CliRunner().invoke(main, ["bench", str(source), "--out", str(tmp_path), *how.split()])
     assert done.exit_code == 0, done.output
     figures = json.loads((tmp_path / "bench.json").read_text())
