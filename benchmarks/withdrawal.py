@@ -35,9 +35,12 @@ def seconds_to_withdrawal(broker, rate, with_pack):
             labels = refuting(map(live_event, range(answered - 100, answered)))
             sent_at = now()
             site.send(encoder.encode(labels), topic="feedback")
-            until(lambda: "not certified: alarm" in server.output)
-        records = (json.loads(one.value) for one in site.records("log") if b'"alarm"' in one.value)
-        seconds = (next(records)["received"] - sent_at) / SECOND
+            until(lambda: server.metric("certified") == 0)
+            time.sleep(LEAD_SECONDS / 3)
+        records = [json.loads(one.value) for one in site.records("log") if b"doubts" in one.value]
+        # The end of the last stretch in which sets were certified.
+        last = max(at for at, one in enumerate(records) if not one["activation"]["doubts"])
+        seconds = (records[last + 1]["received"] - sent_at) / SECOND
         site.kill_all()
         site.workers.clear()
         return answered / LEAD_SECONDS, seconds

@@ -107,8 +107,11 @@ class Supervisor:
         said = [feedback.event_id for record in records for _, feedback in record.feedback]
         self.monitor.note([*said, *(one.event_id for one in sets)])
 
-    def step(self) -> Decision:
-        """The whole way from a label to a new model."""
+    def step(self, is_behind: bool = False) -> Decision:
+        """The whole way from a label to a new model.
+
+        A caller that `is_behind` has labels yet to take in, so nothing is promised meanwhile.
+        """
         activations = self._replica.activations
         # 1. Measure the published sets whose labels have come.
         self.monitor.measure_waiting()
@@ -126,7 +129,8 @@ class Supervisor:
             if self._run:
                 wanted, attempt = self._follow_training(self._run, wanted, attempt)
         # 4. Apply the sure tier, if its promise has stood ever since the set was published.
-        sure = self._sure_updates(wanted)
+        sure = [] if is_behind else self._sure_updates(wanted)
+        wanted = wanted.doubted("no_trainer") if is_behind else wanted
         active = activations.active
         if active and replace(wanted, fresh_start=active.fresh_start) == active:
             return Decision(None, activations.active_since, attempt, sure)

@@ -1,12 +1,13 @@
 """When sets say `certified`, and what a restart of the trainer does to that."""
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from ripplekg.calibration import monitor
 from ripplekg.inference.models.activation import pending_activation, with_expiry
 from ripplekg.inference.processor import Processor
-from ripplekg.messages import Change, Feedback, Heartbeat, LogRecord
+from ripplekg.messages import Change, Feedback, Heartbeat, LogRecord, UpdateSet
 from ripplekg.storage.replica import Replica
 from ripplekg.times import DAY, SECOND
 from tests.storage.test_replica import live
@@ -217,3 +218,16 @@ def test_feedback_on_a_set_that_is_no_longer_kept_does_not_renew_the_promise(loo
     assert not certified(loop, TODAY + 32)
     loop.apply(confirming(loop.send(1, TODAY + 32)))
     assert certified(loop, TODAY + 32)
+
+
+def test_a_trainer_that_is_behind_promises_and_applies_nothing_until_it_has_caught_up(tmp_path):
+    loop = on_feedback_alone(tmp_path, apply_sure=True)
+    loop.replica.apply(record := LogRecord.of(loop.events(1, TODAY)))
+    [(_, body)] = loop.processor.answer(record.events).published
+    loop.supervisor.take_in([record], [msgspec.json.decode(body, type=UpdateSet)])
+    decision = loop.supervisor.step(is_behind=True)
+    assert decision.activation.doubts == ("no_trainer",) and not decision.sure
+    loop.replica.apply(LogRecord(activation=decision.activation))
+    assert loop.supervisor.step(is_behind=True).activation is None
+    decision = loop.supervisor.step()
+    assert decision.activation.guarantee.certified and len(decision.sure) == 1

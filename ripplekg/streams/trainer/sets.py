@@ -33,7 +33,7 @@ class PublishedSets:
         self._reader, self._follower, self._store = reader, follower, store
         self._partitions = topic.partitions
         self._positions: dict[TopicPartition, int] = {}
-        self._times: dict[TopicPartition, int] = {}  # of the last record that was read
+        self._times: dict[TopicPartition, int] = {}  # the wall time up to which each is read
         self._unproven: set[TopicPartition] = set()
 
     async def resume(self) -> None:
@@ -109,7 +109,8 @@ class PublishedSets:
             last = records[-1]
             self._store.marks[_mark(partition)] = self._positions[partition] = last.offset + 1
             self._store.marks[f"{_mark(partition)}.digest"] = _digest(last)
-            self._times[partition] = last.timestamp * 1000
+            self._times[partition] = max(self._times.get(partition, 0), last.timestamp * 1000)
+        self._times |= dict.fromkeys(self._positions.keys() - self.lag().keys(), now())
         return [found[seq][0] for seq in new], applied
 
     def first_unanswered_seq(self) -> int:

@@ -1,7 +1,10 @@
 """The trainer on Kafka: feeds the supervisor's step, and puts its decisions on the log."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from aiokafka import AIOKafkaProducer
@@ -23,11 +26,14 @@ from ripplekg.streams.trainer.jobs import JobProcesses
 from ripplekg.streams.trainer.lease import Lease
 from ripplekg.streams.trainer.metrics import TrainerMetrics
 from ripplekg.streams.trainer.sets import PublishedSets
-from ripplekg.times import now, parse_duration
+from ripplekg.times import SECOND, now, parse_duration
 from ripplekg.training.retention import prune_models
 from ripplekg.training.supervisor import Decision, Result, Supervisor
 
 _TURN_SECONDS = 0.5
+# So far behind the stream, it puts off the changes topic and the metrics for a while.
+_BUSY, _PUT_OFF_SECONDS = SECOND // 2, 10
+_PATIENCE = 2 * SECOND  # with labels unmeasured for longer, it withdraws the promise
 _BACKFILL_QUIET_SECONDS = 8  # so that history is trained on once, when all of it is there
 _RETRY_SECONDS = 300
 _OPEN_TRANSACTIONS = 1000  # looked at; an older one ends with the next regular heartbeat
@@ -63,7 +69,9 @@ class Trainer:
         )
         self._transaction_timeout = parse_duration(settings.transaction_timeout)
         self._feed: ChangeFeed | None = None
-        self._log_read_at = now()  # when the last record that has been read came onto the log
+        self._log_read_at = now()  # the wall time up to which the log has been read
+        self._feedback_times: deque[int] = deque()  # when labels came whose sets may be unread
+        self._tended_at = time.monotonic()
         self._retry_at: float | None = None
         self._report_at, self._sets_read = 0.0, 0
         self._reported: object = None
@@ -82,7 +90,7 @@ class Trainer:
     async def run(self, stop: Stop) -> None:
         try:
             while not stop.asked:
-                while time.monotonic() - self.turned_at < _TURN_SECONDS:
+                while time.monotonic() - self.turned_at < _TURN_SECONDS * (1 + self._is_busy()):
                     await self._read()
                 await self._turn()
             if self._lease.is_held:
@@ -94,14 +102,41 @@ class Trainer:
     async def _read(self) -> None:
         """Take in some more of the log and of the published sets."""
         records = await self._follower.follow(wait=0.002 if self._sets.lag() else 0.1)
-        sets, more = await self._sets.read()
-        await self._take_in([*records, *more], sets)
+        if not self._follower.log.lag():  # else a quiet spell would later count as lag
+            self._log_read_at = now()
+        await self._take_in(records, [])
+        # The log goes first, since it shows whether labels are waiting.
+        if now() - self._log_read_until() < _BUSY:
+            sets, more = await self._sets.read()
+            await self._take_in(more, sets)
+
+    def _log_read_until(self) -> int:
+        return self._log_read_at if self._follower.log.lag() else now()
+
+    def _checked_until(self) -> int:
+        """The wall time up to which both the log and the sets have been read."""
+        return min(self._log_read_until(), self._sets.read_until())
+
+    def _is_busy(self) -> bool:
+        return now() - self._checked_until() > _BUSY
+
+    def _is_behind(self) -> bool:
+        """Whether labels may have waited on the log for too long, unmeasured."""
+        checked_until = self._checked_until()
+        while self._feedback_times and self._feedback_times[0] <= checked_until:
+            self._feedback_times.popleft()
+        return now() - min([self._log_read_until(), *islice(self._feedback_times, 1)]) > _PATIENCE
 
     async def _take_in(self, records: Sequence[LogRecord], sets: Sequence[UpdateSet]) -> None:
         if any(record.backfill for record in records):
             self._jobs.hold_off(_BACKFILL_QUIET_SECONDS)
         if records:
-            self._log_read_at = records[-1].received
+            self._log_read_at = max(self._log_read_at, records[-1].received)
+            self._feedback_times += (
+                record.received
+                for record in records
+                if any(one.complete for _, one in record.feedback)
+            )
         if records or sets:
             await self._follower.in_thread(lambda: self._supervisor.take_in(records, sets))
             self._sets_read += len(sets)
@@ -112,16 +147,19 @@ class Trainer:
         if self._retry_at and time.monotonic() > self._retry_at:
             self._retry_at = None
             self._registry.ask_for_training()
+        step = partial(self._supervisor.step, self._is_behind())
         if obstacle := self._lease.obstacle():
             self._feed = None
             await self._follower.in_thread(self._supervisor.monitor.measure_waiting)
         else:
-            await self._write(await self._follower.in_thread(self._supervisor.step))
+            await self._write(await self._follower.in_thread(step))
         self._say_once("lease", obstacle and f"Standing by, since {obstacle}")
         await self._commit()
-        if self._lease.is_current:
-            await self._publish_changes()
-        await self._follower.in_thread(self._report)
+        if not self._is_busy() or time.monotonic() - self._tended_at > _PUT_OFF_SECONDS:
+            if self._lease.is_current:
+                await self._publish_changes()
+            await self._follower.in_thread(self._report)
+            self._tended_at = time.monotonic()
         self.turned_at = time.monotonic()
 
     async def _write(self, decision: Decision, leaving: bool = False) -> None:
@@ -131,9 +169,8 @@ class Trainer:
         is_quiet = now() - self.replica.activations.logged_at > self._transaction_timeout
         is_due = self._lease.is_due(decision.attempt) or (is_quiet and self._has_open_transaction())
         if decision.activation or leaving or is_due:
-            checked_at = min(self._log_read_at if log.lag() else now(), self._sets.read_until())
             beat = self._lease.heartbeat(
-                checked_at, decision.attempt, self._published_rows(), leaving
+                self._checked_until(), decision.attempt, self._published_rows(), leaving
             )
             end = await log.decide(beat, decision.activation, decision.replaces)
         if decision.sure:
