@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ripplekg.messages import encoder
 from ripplekg.streams.kafka.broker import local_broker
+from ripplekg.storage.registry import Registry
 from ripplekg.times import SECOND, now
 from tests.streams.harness import Site, until
 from tests.trainer.loop import refuting
@@ -29,6 +30,7 @@ def seconds_to_withdrawal(broker, rate, with_pack):
         given = {"rules": site.folder / "pack.toml"} if with_pack else {}
         server = site.worker(command="serve", **given).ready()
         server.says("Update sets are certified")
+        version = Registry(site.home).chosen()
         with steady_stream(site, rate, per_record=max(rate // 200, 1)):
             time.sleep(LEAD_SECONDS)
             answered = int(server.metric("update_sets_total"))
@@ -38,7 +40,8 @@ def seconds_to_withdrawal(broker, rate, with_pack):
             until(lambda: server.metric("certified") == 0)
             time.sleep(LEAD_SECONDS / 3)
         records = [json.loads(one.value) for one in site.records("log") if b"doubts" in one.value]
-        # The end of the last stretch in which sets were certified.
+        records = [one for one in records if one["activation"]["model"] == version]
+        # The end of the last stretch in which that model's sets were certified.
         last = max(at for at, one in enumerate(records) if not one["activation"]["doubts"])
         seconds = (records[last + 1]["received"] - sent_at) / SECOND
         site.kill_all()
