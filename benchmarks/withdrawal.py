@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from ripplekg.messages import encoder
-from ripplekg.streams.kafka.broker import local_broker
 from ripplekg.storage.registry import Registry
+from ripplekg.streams.kafka.broker import local_broker
 from ripplekg.times import SECOND, now
 from tests.streams.harness import Site, until
 from tests.trainer.loop import refuting
