@@ -85,6 +85,7 @@ def test_a_second_trainer_repeats_no_change_after_an_orderly_handover(site, tmp_
 def test_an_operators_choice_frees_a_worker_that_lacks_the_logs_model(site, tmp_path):
     own, elsewhere = Registry(site.home).chosen(), tmp_path / "elsewhere"
     worker = site.worker()
+    until(lambda: site.input_lag() == 0)  # else the probe could overtake the backfill
     assert is_certified(site)
     worker.stop()
     Registry(elsewhere).choose(publish_model(elsewhere))
